@@ -1,0 +1,22 @@
+# Programs that the tests need and the system lacks are installed here.
+TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/allocd
+export PATH := $(PATH):$(TOOLS)/golangci-lint/bin
+
+.PHONY: build setup lint test
+
+build:
+	go build -o bin/allocd ./cmd/allocd
+
+setup:
+	TOOLS=$(TOOLS) scripts/setup
+
+lint:
+	go vet ./...
+	golangci-lint run
+
+# TEST_STRICT turns a test that would skip for want of a component into a failure.
+test: setup
+	$(MAKE) lint
+	TEST_STRICT=1 go test -race -timeout 15m ./...
+
+include $(wildcard mk/*.mk)

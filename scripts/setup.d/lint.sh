@@ -1,0 +1,1 @@
+conda golangci-lint 'golangci-lint>=2.9,<3'
