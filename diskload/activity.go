@@ -1,0 +1,85 @@
+package diskload
+
+import (
+	"time"
+
+	"github.com/prometheus/procfs/blockdevice"
+)
+
+// The kernel counts in these sectors whatever the device's own size.
+const sectorSize = 512
+
+// flow is the traffic in one direction, as averages over an interval.
+type flow struct {
+	iops  float64
+	bytes float64 // a second
+	queue float64 // requests in flight
+}
+
+func (f flow) plus(g flow) flow { return flow{f.iops + g.iops, f.bytes + g.bytes, f.queue + g.queue} }
+
+// latency follows from Little's law.
+func (f flow) latency() time.Duration {
+	if f.iops == 0 {
+		return 0
+	}
+	return time.Duration(f.queue / f.iops * float64(time.Second))
+}
+
+func (f flow) requestSize() float64 {
+	if f.iops == 0 {
+		return 0
+	}
+	return f.bytes / f.iops
+}
+
+// activity is what a device did over an interval.
+type activity struct {
+	read, write flow
+	busy        float64 // share of the time with a request in flight
+	flushing    float64 // share of the time spent emptying the write cache
+	stuck       float64 // requests in flight throughout, if none completed
+}
+
+func (a activity) total() flow { return a.read.plus(a.write) }
+
+// plus adds the activity of another device of the same file system.
+func (a activity) plus(b activity) activity {
+	return activity{
+		read: a.read.plus(b.read), write: a.write.plus(b.write),
+		busy: max(a.busy, b.busy), flushing: max(a.flushing, b.flushing), stuck: a.stuck + b.stuck,
+	}
+}
+
+// between compares two readings. It reports false if the counters were reset between them.
+func between(before, after blockdevice.IOStats, elapsed time.Duration) (activity, bool) {
+	if after.ReadIOs < before.ReadIOs || after.WriteIOs < before.WriteIOs ||
+		after.ReadSectors < before.ReadSectors || after.WriteSectors < before.WriteSectors {
+		return activity{}, false
+	}
+	rate := func(from, to uint64) float64 { return float64(to-from) / elapsed.Seconds() }
+	// Times are milliseconds in 32 bits, and wrap within days on a busy disk.
+	share := func(from, to uint64) float64 { return float64(uint32(to-from)) / 1000 / elapsed.Seconds() }
+
+	a := activity{
+		read: flow{
+			iops:  rate(before.ReadIOs, after.ReadIOs),
+			bytes: rate(before.ReadSectors, after.ReadSectors) * sectorSize,
+			queue: share(before.ReadTicks, after.ReadTicks),
+		},
+		write: flow{
+			iops:  rate(before.WriteIOs, after.WriteIOs),
+			bytes: rate(before.WriteSectors, after.WriteSectors) * sectorSize,
+			queue: share(before.WriteTicks, after.WriteTicks),
+		},
+		busy:     min(share(before.IOsTotalTicks, after.IOsTotalTicks), 1),
+		flushing: share(before.TimeSpentFlushing, after.TimeSpentFlushing),
+	}
+	// Time is booked when a request ends, so a device that ends none would look idle.
+	if a.total().iops == 0 && after.DiscardIOs == before.DiscardIOs {
+		if a.stuck = float64(min(before.IOsInProgress, after.IOsInProgress)); a.stuck > 0 {
+			a.busy = 1
+		}
+	}
+	return a, true
+}

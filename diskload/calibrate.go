@@ -1,0 +1,151 @@
+package diskload
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	mathrand "math/rand/v2"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+)
+
+// CalibrateOptions bound a calibration.
+type CalibrateOptions struct {
+	// Duration is the time for all of it: from 100 ms to 10 minutes; default 6 s.
+	Duration time.Duration
+	// FileSize is the most that is written: at least 1 MiB; default 256 MiB. No more than a tenth of
+	// the free space is taken.
+	FileSize int64
+}
+
+const (
+	smallBlock, smallReaders = 4 << 10, 32
+	largeBlock, largeReaders = 256 << 10, 4
+	minScratch               = 1 << 20
+	// calibrateGrace is how long requests may be late before the disk counts as hung.
+	calibrateGrace = 30 * time.Second
+)
+
+// Calibrate measures the disk that holds dir with direct random reads of a scratch file, small ones
+// for IOPS and large ones for bandwidth. It saturates the disk meanwhile, and other load on the disk
+// lowers the result. The file has no name, so not even a crash leaves it behind.
+func Calibrate(ctx context.Context, dir string, options CalibrateOptions) (Capacity, error) {
+	duration, size := cmp.Or(options.Duration, 6*time.Second), cmp.Or(options.FileSize, 256<<20)
+	if duration < 100*time.Millisecond || duration > 10*time.Minute {
+		return Capacity{}, fmt.Errorf("calibrate %s: the duration is %v; give one from 100ms to 10m", dir, duration)
+	}
+	if size < minScratch {
+		return Capacity{}, fmt.Errorf("calibrate %s: the file size is %d bytes; give at least 1 MiB", dir, size)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, duration+calibrateGrace, errors.New("the disk does not answer"))
+	defer cancel()
+
+	// A read of a hung disk cannot be interrupted, so the caller must be able to leave without it.
+	var capacity Capacity
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		capacity, err = measure(ctx, dir, size, duration/3)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		if err = cmp.Or(context.Cause(ctx), err); err != nil {
+			return Capacity{}, fmt.Errorf("calibrate %s: %w", dir, err)
+		}
+		return capacity, nil
+	case <-ctx.Done():
+		return Capacity{}, fmt.Errorf("calibrate %s: %w", dir, context.Cause(ctx))
+	}
+}
+
+func measure(ctx context.Context, dir string, size int64, phase time.Duration) (Capacity, error) {
+	var space unix.Statfs_t
+	if err := unix.Statfs(dir, &space); err != nil {
+		return Capacity{}, err
+	}
+	if size = min(size, int64(space.Bavail/10)*int64(space.Bsize)); size < minScratch { //nolint:unconvert // Bsize's type varies by architecture
+		return Capacity{}, errors.New("less than 10 MiB is free; make room first")
+	}
+	file, err := openScratch(dir)
+	if err != nil {
+		return Capacity{}, err
+	}
+	defer file.Close()
+	if size, err = fill(ctx, file, size, phase); err != nil {
+		return Capacity{}, err
+	}
+	small, err := readRate(ctx, file, size, smallBlock, smallReaders, phase)
+	if err != nil {
+		return Capacity{}, err
+	}
+	large, err := readRate(ctx, file, size, largeBlock, largeReaders, phase)
+	return Capacity{IOPS: small, BytesPerSecond: large * largeBlock}, err
+}
+
+func openScratch(dir string) (*os.File, error) {
+	file, err := os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE|unix.O_DIRECT, 0o600)
+	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EOPNOTSUPP) {
+		return nil, errors.New("its file system lacks direct IO or unnamed files; declare the capacity instead")
+	}
+	return file, err
+}
+
+// alignedBuffer returns memory that direct IO accepts. The caller unmaps it.
+func alignedBuffer(size int) ([]byte, error) {
+	return unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+}
+
+// fill writes until the file has the size or the time is up, and returns the size it reached.
+func fill(ctx context.Context, file *os.File, size int64, limit time.Duration) (int64, error) {
+	block, err := alignedBuffer(largeBlock)
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Munmap(block) //nolint:errcheck // fails only for memory that was never mapped
+	var written int64
+	for start := time.Now(); written+largeBlock <= size && (written < minScratch || time.Since(start) < limit); {
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
+		_, _ = rand.Read(block) // never fails; random bytes defeat compression and deduplication
+		if _, err := file.WriteAt(block, written); err != nil {
+			return 0, err
+		}
+		written += largeBlock
+	}
+	return written, file.Sync()
+}
+
+// readRate returns the random reads of one block that the readers complete in a second.
+func readRate(ctx context.Context, file *os.File, size int64, block, readers int, duration time.Duration) (float64, error) {
+	var reads atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	start := time.Now()
+	for range readers {
+		group.Go(func() error {
+			buffer, err := alignedBuffer(block)
+			if err != nil {
+				return err
+			}
+			defer unix.Munmap(buffer) //nolint:errcheck // fails only for memory that was never mapped
+			for ctx.Err() == nil {
+				if _, err := file.ReadAt(buffer, mathrand.Int64N(size/int64(block))*int64(block)); err != nil {
+					return err
+				}
+				if reads.Add(1); time.Since(start) >= duration {
+					break
+				}
+			}
+			return ctx.Err()
+		})
+	}
+	err := group.Wait()
+	return float64(reads.Load()) / time.Since(start).Seconds(), err
+}

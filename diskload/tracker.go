@@ -1,0 +1,108 @@
+package diskload
+
+import (
+	"math"
+	"time"
+
+	"github.com/prometheus/procfs/blockdevice"
+)
+
+// Load is what a device has been doing over the last second or two.
+type Load struct {
+	ReadIOPS, WriteIOPS                     float64
+	ReadBytesPerSecond, WriteBytesPerSecond float64
+	// Latency is the mean time of a request, waiting included. While the device completes nothing,
+	// it is the time for which that has been so.
+	Latency time.Duration
+	// QueueDepth is the mean number of requests in flight.
+	QueueDepth float64
+	// Busy is the share of time, from 0 to 1, with a request in flight. It says little by itself.
+	Busy float64
+	// Saturated means that more requests would only wait longer.
+	Saturated bool
+}
+
+const (
+	smoothing = 1500 * time.Millisecond
+	// The kernel's times move in steps of up to 10 ms, so a shorter interval is mostly noise.
+	minInterval = 100 * time.Millisecond
+)
+
+// tracker turns the readings of one Device.Name into its load and capacity.
+type tracker struct {
+	disks     []string
+	uncounted bool // the kernel keeps no figures for one of the disks
+
+	readings []blockdevice.IOStats // one for each disk; nil if the last attempt failed
+	readAt   time.Time
+
+	known    bool
+	smoothed activity
+	stuckFor time.Duration
+	learner  learner
+}
+
+func (t *tracker) update(readings []blockdevice.IOStats, now time.Time) {
+	if readings == nil || t.readings == nil {
+		t.readings, t.readAt, t.known = readings, now, false
+		return
+	}
+	before, elapsed := t.readings, now.Sub(t.readAt)
+	if elapsed >= 0 && elapsed < minInterval {
+		return
+	}
+	t.readings, t.readAt = readings, now
+	if elapsed < 0 {
+		return
+	}
+	var sum activity
+	for i := range readings {
+		a, ok := between(before[i], readings[i], elapsed)
+		if !ok {
+			// The name may now belong to another disk, so what was learned goes too.
+			t.known, t.learner = false, learner{}
+			return
+		}
+		sum = sum.plus(a)
+	}
+	t.observe(sum, elapsed)
+}
+
+func (t *tracker) observe(a activity, elapsed time.Duration) {
+	t.learner.observe(a, elapsed)
+	if t.stuckFor += elapsed; a.stuck == 0 {
+		t.stuckFor = 0
+	}
+
+	weight := 1 - math.Exp(-elapsed.Seconds()/smoothing.Seconds())
+	if !t.known {
+		weight, t.known = 1, true
+	}
+	blend := func(mean *float64, value float64) {
+		// Without an end to the decay, an idle disk would show its last latency for ever.
+		if *mean += weight * (value - *mean); value == 0 && *mean < 1e-6 {
+			*mean = 0
+		}
+	}
+	blendFlow := func(mean *flow, value flow) {
+		blend(&mean.iops, value.iops)
+		blend(&mean.bytes, value.bytes)
+		blend(&mean.queue, value.queue)
+	}
+	blendFlow(&t.smoothed.read, a.read)
+	blendFlow(&t.smoothed.write, a.write)
+	blend(&t.smoothed.busy, a.busy)
+	t.smoothed.stuck = a.stuck
+}
+
+func (t *tracker) load() Load {
+	a := t.smoothed
+	return Load{
+		ReadIOPS: a.read.iops, WriteIOPS: a.write.iops,
+		ReadBytesPerSecond: a.read.bytes, WriteBytesPerSecond: a.write.bytes,
+		Latency:    max(a.total().latency(), t.stuckFor),
+		QueueDepth: max(a.total().queue, a.stuck),
+		Busy:       a.busy,
+		Saturated:  t.learner.saturated(),
+	}
+}
