@@ -1,0 +1,164 @@
+package zkcounter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// The values of Status.State.
+const (
+	StateConnecting  = "connecting"  // the first attempt is under way
+	StateConnected   = "connected"   // Next asks ZooKeeper
+	StateUnavailable = "unavailable" // ZooKeeper is out of reach or too slow
+	StateRefused     = "refused"     // the znode has another format, or its ACL shuts us out
+)
+
+var errClosed = errors.New("the counter is closed")
+
+// Status is a Counter's health.
+type Status struct {
+	State    string `json:"state"`
+	Error    string `json:"error,omitempty"`  // why Next fails
+	Server   string `json:"server,omitempty"` // the address of the server that holds the session
+	Tickets  uint64 `json:"tickets"`          // calls of Next that returned a ticket
+	Failures uint64 `json:"failures"`         // calls that did not
+	Sessions uint64 `json:"sessions"`         // sessions opened
+}
+
+// Counter is a cluster-wide counter. It is safe for concurrent use.
+type Counter struct {
+	config  Config
+	servers []string
+
+	life       context.Context
+	end        context.CancelCauseFunc
+	background sync.WaitGroup
+	settled    chan struct{} // closed when the state first leaves StateConnecting
+	trouble    chan struct{} // asks for a probe
+	announced  chan struct{} // says that record has changed
+	turn       chan struct{} // held during a ticket in Curator's format
+
+	mu      sync.Mutex
+	status  Status
+	session *session // nil while there is none
+	record  []byte   // what Announce was last given
+}
+
+// New checks the configuration and starts to connect. It does not wait for the network.
+func New(config Config) (*Counter, error) {
+	config, servers, err := config.resolve()
+	if err != nil {
+		return nil, err
+	}
+	c := &Counter{
+		config:    config,
+		servers:   servers,
+		settled:   make(chan struct{}),
+		trouble:   make(chan struct{}, 1),
+		announced: make(chan struct{}, 1),
+		turn:      make(chan struct{}, 1),
+		status:    Status{State: StateConnecting},
+	}
+	c.life, c.end = context.WithCancelCause(context.Background())
+	c.background.Go(c.stayConnected)
+	return c, nil
+}
+
+// Next returns the next ticket. It waits for at most Config.Timeout, and not at all while
+// ZooKeeper is known to be bad.
+func (c *Counter) Next(ctx context.Context) (uint64, error) {
+	var ticket uint32
+	err := ctx.Err()
+	if err == nil {
+		ticket, err = c.awaitTicket(ctx)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err != nil {
+		c.status.Failures++
+		return 0, fmt.Errorf("ZooKeeper: %w", err)
+	}
+	c.status.Tickets++
+	return uint64(ticket), nil
+}
+
+// awaitTicket lets the attempt outlive an impatient caller. Otherwise callers with short
+// deadlines would each wait for a frozen server, and none would find it out.
+func (c *Counter) awaitTicket(ctx context.Context) (uint32, error) {
+	var ticket uint32
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		ticket, err = c.takeTicket()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return ticket, err
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+}
+
+func (c *Counter) takeTicket() (uint32, error) {
+	ctx, cancel := withPatience(c.life, c.config.Timeout)
+	defer cancel()
+	select {
+	case <-c.settled:
+	case <-ctx.Done():
+		c.demote(nil, StateConnecting, context.Cause(ctx))
+	}
+	s, status := c.current()
+	if status.State != StateConnected {
+		return 0, errors.New(status.Error)
+	}
+	ticket, err := c.znode(s).take(ctx, c.turn)
+	if err != nil && !errors.Is(err, errContended) {
+		err = c.explain(err)
+		c.demote(s, StateConnected, err)
+	}
+	return ticket, err
+}
+
+// Status reports the state without touching the network.
+func (c *Counter) Status() Status {
+	_, status := c.current()
+	return status
+}
+
+// Close ends the session, which takes this node off the list. A dead server delays it by a second or so.
+func (c *Counter) Close() {
+	c.end(errClosed)
+	c.setState(errClosed)
+	c.background.Wait()
+}
+
+func (c *Counter) current() (*session, Status) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.session, c.status
+}
+
+func (c *Counter) znode(s *session) znode {
+	return znode{session: s, path: c.config.Path, format: c.config.Format}
+}
+
+// noAnswer is the error of a call that outlasted its deadline.
+type noAnswer time.Duration
+
+func (d noAnswer) Error() string { return fmt.Sprintf("no answer within %v", time.Duration(d)) }
+
+func withPatience(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, limit, noAnswer(limit))
+}
+
+// nudge leaves a signal in a channel of capacity one.
+func nudge(signal chan struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}

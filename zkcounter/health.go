@@ -1,0 +1,175 @@
+package zkcounter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+)
+
+// stayConnected replaces each session that ends, until Close.
+func (c *Counter) stayConnected() {
+	for failures := 0; c.life.Err() == nil; failures++ {
+		s, err := c.dial(c.life)
+		if err == nil {
+			opened := time.Now()
+			err = c.serve(s)
+			if time.Since(opened) > sessionTimeout {
+				failures = 0
+			}
+		}
+		c.dropSession(err)
+		select {
+		case <-time.After(backoff(failures)):
+		case <-c.life.Done():
+		}
+	}
+}
+
+// serve probes the session at first and after each failure. It returns when the session is of no more use.
+func (c *Counter) serve(s *session) error {
+	c.mu.Lock()
+	c.session, c.status.Server = s, s.socket.RemoteAddr().String()
+	c.status.Sessions++
+	c.mu.Unlock()
+	defer c.background.Go(s.close)
+
+	ctx, cancel := context.WithCancel(c.life)
+	registered := make(chan struct{})
+	go func() {
+		defer close(registered)
+		c.stayRegistered(ctx, s)
+	}()
+	defer func() {
+		cancel()
+		<-registered
+	}()
+
+	for failures := 0; ; failures++ {
+		usable, err := c.probe(s)
+		if !usable {
+			return err
+		}
+		c.setState(err)
+		if err == nil {
+			failures = 0
+			if err := await(ctx, s, c.trouble); err != nil {
+				return err
+			}
+		}
+		if err := await(ctx, s, time.After(backoff(failures))); err != nil {
+			return err
+		}
+	}
+}
+
+// probe says whether the session is worth keeping, and why a ticket would fail now. A slow server
+// keeps its session: if every node reconnected, an overloaded ensemble would only get slower.
+func (c *Counter) probe(s *session) (usable bool, err error) {
+	ctx, cancel := withPatience(c.life, c.patience())
+	defer cancel()
+	took, err := call(ctx, s, c.znode(s).rehearse)
+	if err != nil {
+		err = c.explain(err)
+		_, refused := errors.AsType[refusal](err)
+		return refused, err
+	}
+	if took > c.config.Timeout {
+		return true, fmt.Errorf("a write takes longer than the timeout of %v", c.config.Timeout)
+	}
+	return true, nil
+}
+
+// patience is the deadline of work that no grant waits for.
+func (c *Counter) patience() time.Duration { return 2*time.Second + 2*c.config.Timeout }
+
+func (c *Counter) explain(err error) error {
+	if !errors.Is(err, zk.ErrNoAuth) {
+		return err
+	}
+	advice := "check the digest's user and password"
+	if c.config.Digest == "" {
+		advice = "give a digest of user:password"
+	}
+	return refusal{fmt.Errorf("an ACL denies access to %s; %s", c.config.Path, advice)}
+}
+
+// setState records the outcome of a probe; nil is good.
+func (c *Counter) setState(err error) {
+	c.update(err, func() bool { return true })
+}
+
+func (c *Counter) dropSession(err error) {
+	c.update(err, func() bool {
+		c.session, c.status.Server = nil, ""
+		return true
+	})
+}
+
+// demote records that a ticket failed in the given state and session, unless those have passed.
+func (c *Counter) demote(s *session, from string, err error) {
+	c.update(err, func() bool {
+		if c.status.State != from || s != nil && s != c.session {
+			return false
+		}
+		if s != nil {
+			nudge(c.trouble)
+		}
+		return true
+	})
+}
+
+// update moves to the state that err implies, if applies, which runs under the lock, agrees.
+func (c *Counter) update(err error, applies func() bool) {
+	c.mu.Lock()
+	if !applies() {
+		c.mu.Unlock()
+		return
+	}
+	closed := c.life.Err() != nil
+	if closed {
+		err = errClosed
+	}
+	before := c.status
+	c.status.State, c.status.Error = StateConnected, ""
+	if err != nil {
+		c.status.State, c.status.Error = StateUnavailable, err.Error()
+	}
+	if _, refused := errors.AsType[refusal](err); refused {
+		c.status.State = StateRefused
+	}
+	if before.State == StateConnecting {
+		close(c.settled)
+	}
+	now := c.status
+	c.mu.Unlock()
+
+	switch {
+	case closed || now.State == before.State:
+	case err == nil:
+		c.config.Logger.Info("ZooKeeper is connected", "server", now.Server, "path", c.config.Path)
+	default:
+		c.config.Logger.Warn("ZooKeeper gives no tickets", "state", now.State, "error", now.Error)
+	}
+}
+
+// await waits for a signal, unless the session or the context ends first.
+func await[T any](ctx context.Context, s *session, signal <-chan T) error {
+	select {
+	case <-signal:
+		return nil
+	case <-s.lost:
+		return errConnectionLost
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// backoff grows from about 50 ms to about 2 s. The jitter keeps a cluster from returning in step.
+func backoff(failures int) time.Duration {
+	limit := 80 * time.Millisecond << min(failures, 5)
+	return limit/2 + rand.N(limit/2)
+}
