@@ -23,9 +23,9 @@ type Limits struct {
 
 // LimitError says that an upload was refused, and nothing of it stored, because of [Limits].
 type LimitError struct {
-	Name       string `json:"name"`                 // the refused object
-	Checkpoint string `json:"checkpoint,omitempty"` // the folder that met its cap; "" if it was the total
-	Limit      int64  `json:"limit"`                // the cap, in bytes
+	Name       string // the refused object
+	Checkpoint string // the folder that met its cap; "" if it was the total
+	Limit      int64  // the cap, in bytes
 }
 
 func (e *LimitError) Error() string {

@@ -1,8 +1,12 @@
 // Package checkpoint holds the places where checkpoints are kept. Each is a [Store] of named
 // objects; package statebackend decides what goes in them.
 //
-//	checkpoint.NewMemory(checkpoint.Limits{}) // in this process; ends with it
-//	checkpoint.NewDir("/mnt/checkpoints")     // a local or shared directory
+//	checkpoint.NewMemory(checkpoint.Limits{})                         // in this process
+//	checkpoint.NewRemote(checkpoint.RemoteConfig{Addr: "coord:7421"}) // in a coordinator's memory
+//	checkpoint.NewDir("/mnt/checkpoints")                             // a local or shared directory
+//
+// A coordinator is "allocd checkpoint serve", or any server that embeds [NewCoordinator]. Buckets
+// are in package s3store, so that only their users link an S3 client.
 //
 // Every store is safe for concurrent use.
 package checkpoint

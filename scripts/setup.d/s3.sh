@@ -1,0 +1,1 @@
+conda seaweedfs 'seaweedfs=4.18'

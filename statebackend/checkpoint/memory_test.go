@@ -1,0 +1,145 @@
+package checkpoint_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/allocd/allocd/internal/testenv"
+	"github.com/allocd/allocd/statebackend/checkpoint"
+	"github.com/allocd/allocd/statebackend/checkpoint/internal/storetest"
+)
+
+func serve(t *testing.T, handler http.Handler) *checkpoint.Remote {
+	server := httptest.NewServer(http.StripPrefix("/embedded", handler))
+	t.Cleanup(server.Close)
+	remote, err := checkpoint.NewRemote(checkpoint.RemoteConfig{Addr: server.URL + "/embedded", Token: "test"})
+	must(t, err)
+	t.Cleanup(func() { remote.Close() })
+	return remote
+}
+
+// eachWay runs a test on a Memory directly, and on one behind a coordinator.
+func eachWay(t *testing.T, limits checkpoint.Limits, test func(*testing.T, checkpoint.Store, *checkpoint.Memory)) {
+	local, served := checkpoint.NewMemory(limits), checkpoint.NewMemory(limits)
+	t.Run("in process", func(t *testing.T) { test(t, local, local) })
+	t.Run("coordinator", func(t *testing.T) { test(t, serve(t, checkpoint.NewCoordinator(served)), served) })
+}
+
+func refused(t *testing.T, err error, want checkpoint.LimitError) {
+	t.Helper()
+	if got, ok := errors.AsType[*checkpoint.LimitError](err); !ok || *got != want || !strings.Contains(err.Error(), "directory or S3") {
+		t.Errorf("got %v; want %+v", err, want)
+	}
+}
+
+func TestMemory(t *testing.T) {
+	storetest.Run(t, func(*testing.T) checkpoint.Store { return checkpoint.NewMemory(checkpoint.Limits{}) })
+}
+
+func TestRemote(t *testing.T) {
+	storetest.Run(t, func(t *testing.T) checkpoint.Store {
+		return serve(t, checkpoint.NewCoordinator(checkpoint.NewMemory(checkpoint.Limits{})))
+	})
+}
+
+func TestSlotsShareTheCapOfTheirCheckpoint(t *testing.T) {
+	eachWay(t, checkpoint.Limits{PerCheckpoint: 1000, Total: -1}, func(t *testing.T, s checkpoint.Store, _ *checkpoint.Memory) {
+		storetest.Put(t, s, "chk-job/chk-1/a", make([]byte, 600))
+		storetest.Put(t, s, "chk-job/chk-1/b/c", make([]byte, 400))
+		storetest.Put(t, s, "chk-job/chk-1/a", make([]byte, 600)) // a retry
+		refused(t, s.Put(t.Context(), "chk-job/chk-1/d", strings.NewReader("x")),
+			checkpoint.LimitError{Name: "chk-job/chk-1/d", Checkpoint: "chk-job/chk-1", Limit: 1000})
+
+		storetest.Put(t, s, "chk-job/chk-2/a", make([]byte, 1000))
+		storetest.Put(t, s, "job/shared/table", make([]byte, 5000))
+		must(t, s.Delete(t.Context(), "chk-job/chk-1/a"))
+		storetest.Put(t, s, "chk-job/chk-1/d", make([]byte, 600))
+	})
+}
+
+func TestEndlessUploadIsRefusedAndFreed(t *testing.T) {
+	eachWay(t, checkpoint.Limits{Total: 1 << 20}, func(t *testing.T, s checkpoint.Store, memory *checkpoint.Memory) {
+		storetest.Put(t, s, "chk-1/a", storetest.Noise(1000))
+		for range 10 {
+			refused(t, s.Put(t.Context(), "chk-2/a", rand.NewChaCha8([32]byte{})), checkpoint.LimitError{Name: "chk-2/a", Limit: 1 << 20})
+		}
+		if memory.Used() != 1000 {
+			t.Errorf("%d bytes are in use", memory.Used())
+		}
+		storetest.Holds(t, s, "chk-1/a", storetest.Noise(1000))
+		storetest.Put(t, s, "chk-2/a", make([]byte, 1<<20-1000))
+	})
+}
+
+func TestEmptyObjectsCountAgainstTheTotal(t *testing.T) {
+	memory := checkpoint.NewMemory(checkpoint.Limits{Total: 512})
+	storetest.Put(t, memory, "a", nil)
+	storetest.Put(t, memory, "b", nil)
+	refused(t, memory.Put(t.Context(), "c", bytes.NewReader(nil)), checkpoint.LimitError{Name: "c", Limit: 512})
+}
+
+func TestCutConnectionStoresNothing(t *testing.T) {
+	for _, framing := range []string{"Content-Length: 200000\r\n\r\n", "Transfer-Encoding: chunked\r\n\r\n186a0\r\n"} {
+		memory := checkpoint.NewMemory(checkpoint.Limits{})
+		server := httptest.NewServer(checkpoint.NewCoordinator(memory))
+		defer server.Close()
+		conn, err := net.Dial("tcp", server.Listener.Addr().String())
+		must(t, err)
+		fmt.Fprintf(conn, "PUT /v1/objects/chk-1/a HTTP/1.1\r\nHost: localhost\r\n%s%s\r\n", framing, make([]byte, 100000))
+		testenv.Eventually(t, "the upload holds memory", func() bool { return memory.Used() > 0 })
+		conn.Close()
+		testenv.Eventually(t, "the memory is freed", func() bool { return memory.Used() == 0 })
+		storetest.Lists(t, memory, "")
+	}
+}
+
+func TestCoordinatorAnswersWithProblems(t *testing.T) {
+	coordinator := checkpoint.NewCoordinator(checkpoint.NewMemory(checkpoint.Limits{PerCheckpoint: 10, Total: 1000}))
+	for _, c := range []struct {
+		method, path string
+		size         int64 // stated but never sent, so a refusal comes from the header alone
+		status       int
+		code         string
+	}{
+		{"PUT", "/v1/objects/chk-1/a", 11, 413, "checkpoint_too_large"},
+		{"PUT", "/v1/objects/shared", 1001, 507, "coordinator_full"},
+		{"PUT", "/v1/objects/a/../b", 1, 400, "invalid_request"},
+		{"GET", "/v1/objects/a", 0, 404, "object_not_found"},
+		{"POST", "/v1/objects", 0, 404, "not_found"},
+	} {
+		request, response := httptest.NewRequest(c.method, c.path, nil), httptest.NewRecorder()
+		request.ContentLength = c.size
+		coordinator.ServeHTTP(response, request)
+		if response.Code != c.status || !strings.Contains(response.Body.String(), `"`+c.code+`"`) {
+			t.Errorf("%s %s: %d %s", c.method, c.path, response.Code, response.Body)
+		}
+	}
+}
+
+// A job that took either for "no checkpoint yet" would start again from nothing.
+func TestMissingCoordinatorIsNotAMissingObject(t *testing.T) {
+	noSocket, err := checkpoint.NewRemote(checkpoint.RemoteConfig{Addr: "unix://" + filepath.Join(t.TempDir(), "s"), Token: "test"})
+	must(t, err)
+	for _, remote := range []*checkpoint.Remote{noSocket, serve(t, http.NotFoundHandler())} {
+		_, getErr := remote.Get(t.Context(), "a")
+		_, listErr := remote.List(t.Context(), "")
+		for _, err := range []error{getErr, listErr, remote.Delete(t.Context(), "a")} {
+			if err == nil || errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), remote.String()) {
+				t.Errorf("got %v", err)
+			}
+		}
+		if err := remote.Put(t.Context(), "a", io.LimitReader(rand.NewChaCha8([32]byte{}), 1<<20)); err == nil {
+			t.Error("Put succeeded")
+		}
+	}
+}
