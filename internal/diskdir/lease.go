@@ -1,0 +1,177 @@
+package diskdir
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/allocd/allocd/internal/lockfile"
+)
+
+const (
+	recordFile = "lease.json"
+	lockFile   = "lock"
+	stateDir   = "state"
+)
+
+// StatePath is the directory that the holder of the named lease gets on a disk.
+func StatePath(disk, name string) string { return filepath.Join(disk, leasesDir, name, stateDir) }
+
+// LockPath is the lock beside StatePath.
+func LockPath(disk, name string) string { return filepath.Join(disk, leasesDir, name, lockFile) }
+
+func inLease(name, file string) string { return filepath.Join(leasesDir, name, file) }
+
+// Sharing says who besides the daemon's user may use a lease. Either may be nil.
+type Sharing struct {
+	User, Group *int
+}
+
+// Create makes a lease's folder, durably. It also completes one that a crash left half made, and
+// never touches what the task has stored.
+func (d *Dir) Create(name string, record any, sharing Sharing) error {
+	if err := d.crash.At("make lease folder"); err != nil {
+		return err
+	}
+	if err := d.root.Mkdir(inLease(name, ""), passable); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	root, err := d.root.OpenRoot(inLease(name, ""))
+	if err != nil {
+		return err
+	}
+	folder := &Dir{root, d.crash}
+	defer folder.Close()
+	file, err := folder.writeJSON(recordFile, record)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := folder.furnish(sharing); err != nil {
+		return err
+	}
+	// Side by side, a journalling file system serves all three with one commit.
+	var flushes errgroup.Group
+	flushes.Go(func() error { return folder.sync(".") })
+	flushes.Go(func() error { return d.sync(leasesDir) })
+	return errors.Join(file.Sync(), flushes.Wait())
+}
+
+// furnish adds the lock and the state directory to a lease's folder.
+func (d *Dir) furnish(sharing Sharing) error {
+	if err := d.crash.At("make lock"); err != nil {
+		return err
+	}
+	lock, err := d.root.OpenFile(lockFile, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	lock.Close()
+	if err := d.crash.At("make state directory"); err != nil {
+		return err
+	}
+	if err := d.root.Mkdir(stateDir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return d.share(sharing)
+}
+
+func (d *Dir) share(sharing Sharing) error {
+	var err error
+	if group := sharing.Group; group != nil {
+		err = errors.Join(
+			d.root.Lchown(lockFile, -1, *group), d.root.Chmod(lockFile, 0o660),
+			d.root.Lchown(stateDir, -1, *group), d.root.Chmod(stateDir, 0o770|fs.ModeSetgid),
+			d.root.Chmod(".", passable))
+	}
+	if user := sharing.User; err == nil && user != nil && *user != os.Geteuid() {
+		err = errors.Join(d.root.Lchown(lockFile, *user, -1), d.root.Lchown(stateDir, *user, -1), d.root.Chmod(".", passable))
+		// Only a privileged daemon can give files away. Under another, the group has to do.
+		if errors.Is(err, fs.ErrPermission) {
+			return nil
+		}
+	}
+	return err
+}
+
+// Complete reports whether a lease's folder has all of its parts.
+func (d *Dir) Complete(name string) (bool, error) {
+	parts, err := d.list(inLease(name, ""), -1)
+	return slices.Contains(parts, recordFile) && slices.Contains(parts, lockFile) && slices.Contains(parts, stateDir), err
+}
+
+// ReadRecord decodes a lease's record.
+func (d *Dir) ReadRecord(name string, into any) error {
+	return d.readJSON(inLease(name, recordFile), into)
+}
+
+// WriteRecord replaces a lease's record, in one step.
+func (d *Dir) WriteRecord(name string, record any) error {
+	if err := d.replaceJSON(inLease(name, recordFile), record); err != nil {
+		return err
+	}
+	return d.sync(inLease(name, ""))
+}
+
+// Leases lists the names in the leases folder.
+func (d *Dir) Leases() ([]string, error) { return d.list(leasesDir, -1) }
+
+// Empty reports whether a lease's directory holds nothing. One that the daemon may not read is not empty.
+func (d *Dir) Empty(name string) (bool, error) {
+	names, err := d.list(inLease(name, stateDir), 1)
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR) {
+		return false, nil
+	}
+	return len(names) == 0, err
+}
+
+// Lock takes a lease's lock. It returns nil if the lock file is not there, since then nobody can take it.
+func (d *Dir) Lock(name string) (*os.File, error) {
+	file, err := d.root.OpenFile(inLease(name, lockFile), os.O_RDWR, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := lockfile.Try(file); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+// Trash moves a lease's folder out of the way, in one durable step. The caller holds its lock.
+func (d *Dir) Trash(name string) error {
+	if _, err := d.root.Lstat(inLease(name, "")); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err := d.crash.At("rename to trash"); err != nil {
+		return err
+	}
+	if err := d.root.Rename(inLease(name, ""), filepath.Join(trashDir, name)); err != nil {
+		return err
+	}
+	return d.sync(leasesDir)
+}
+
+// DropStub removes what a crash left of a folder that never became a lease, and reports whether it
+// was one. A stub has no state directory, or an empty one, and nothing else that Create does not make.
+func (d *Dir) DropStub(name string) bool {
+	parts, err := d.list(inLease(name, ""), -1)
+	foreign := func(part string) bool { return part != recordFile && part != lockFile && part != stateDir }
+	if empty, _ := d.Empty(name); err != nil || !empty || slices.ContainsFunc(parts, foreign) {
+		return false
+	}
+	lock, err := d.Lock(name)
+	if err != nil {
+		return false
+	}
+	defer lock.Close()
+	return d.Trash(name) == nil
+}
