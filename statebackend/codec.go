@@ -1,0 +1,162 @@
+package statebackend
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"math"
+	"reflect"
+)
+
+// Codec turns keys or values into bytes and back. Its functions must be safe for concurrent use.
+// A codec for keys must give equal keys, and only those, the same bytes, in every release.
+type Codec[T any] struct {
+	// Name is stored with the state, and opening the state with another name is an error.
+	Name string
+	// Append appends v's encoding to dst.
+	Append func(dst []byte, v T) ([]byte, error)
+	// Decode undoes Append. The result must not share memory with src.
+	Decode func(src []byte) (T, error)
+
+	// Clone returns a copy that shares nothing changeable with v. It is optional: the heap engine
+	// otherwise copies by reflection, or by Append and Decode where that cannot see everything.
+	Clone func(v T) T
+	// Size estimates the bytes that v points to, for a Budget. It is optional in the same way.
+	Size func(v T) int
+
+	problem error // why the codec cannot work, to be told when a state opens
+}
+
+// String is the codec for strings. Any bytes will do, UTF-8 or not.
+func String() Codec[string] {
+	return Codec[string]{
+		Name:   "string",
+		Append: func(dst []byte, v string) ([]byte, error) { return append(dst, v...), nil },
+		Decode: func(src []byte) (string, error) { return string(src), nil },
+		Size:   func(v string) int { return len(v) },
+	}
+}
+
+// Bytes is the codec for byte slices. An empty one reads back as nil. For keys, use String.
+func Bytes() Codec[[]byte] {
+	clone := func(v []byte) []byte { return append([]byte(nil), v...) }
+	return Codec[[]byte]{
+		Name:   "bytes",
+		Append: func(dst, v []byte) ([]byte, error) { return append(dst, v...), nil },
+		Decode: func(src []byte) ([]byte, error) { return clone(src), nil },
+		Clone:  clone,
+		Size:   func(v []byte) int { return len(v) },
+	}
+}
+
+// Int is the codec for int. It is stored as Int64 is.
+func Int() Codec[int] { return integer[int]("int64") }
+
+// Int64 is the codec for int64.
+func Int64() Codec[int64] { return integer[int64]("int64") }
+
+// Uint64 is the codec for uint64.
+func Uint64() Codec[uint64] { return integer[uint64]("uint64") }
+
+func integer[T int | int64 | uint64](name string) Codec[T] {
+	return Codec[T]{
+		Name:   name,
+		Append: func(dst []byte, v T) ([]byte, error) { return binary.BigEndian.AppendUint64(dst, uint64(v)), nil },
+		Decode: func(src []byte) (T, error) {
+			n, err := decodeWord(src)
+			return T(n), err
+		},
+	}
+}
+
+// Float64 is the codec for float64 values.
+func Float64() Codec[float64] {
+	return Codec[float64]{
+		Name: "float64",
+		Append: func(dst []byte, v float64) ([]byte, error) {
+			return binary.BigEndian.AppendUint64(dst, math.Float64bits(v)), nil
+		},
+		Decode: func(src []byte) (float64, error) {
+			n, err := decodeWord(src)
+			return math.Float64frombits(n), err
+		},
+	}
+}
+
+func decodeWord(src []byte) (uint64, error) {
+	if len(src) != 8 {
+		return 0, fmt.Errorf("a number has %d bytes, not 8", len(src))
+	}
+	return binary.BigEndian.Uint64(src), nil
+}
+
+// Bool is the codec for bool.
+func Bool() Codec[bool] {
+	c := Fixed[bool]()
+	c.Name = "bool"
+	return c
+}
+
+// Fixed is the codec for what encoding/binary handles: sized numbers, and arrays and structs of them
+// with exported fields. Its Name includes T's; after renaming T, set Name to what it was.
+func Fixed[T any]() Codec[T] {
+	t := reflect.TypeFor[T]()
+	var unfit error
+	if !isBinary(t) {
+		unfit = fmt.Errorf("the Fixed codec cannot hold %v: use sized numbers (int64, not int) in exported fields, or the JSON codec", t)
+	}
+	return Codec[T]{
+		Name: fmt.Sprintf("fixed(%v)", t),
+		Append: func(dst []byte, v T) ([]byte, error) {
+			if unfit != nil {
+				return dst, unfit
+			}
+			return binary.Append(dst, binary.BigEndian, v)
+		},
+		Decode: func(src []byte) (v T, err error) {
+			if unfit != nil {
+				return v, unfit
+			}
+			n, err := binary.Decode(src, binary.BigEndian, &v)
+			if err == nil && n != len(src) {
+				err = fmt.Errorf("a %v has %d bytes, not %d", t, len(src), n)
+			}
+			return v, err
+		},
+	}.withProblem(unfit)
+}
+
+// JSON is the codec for what encoding/json handles; what that leaves out, a restore loses. Fields
+// may come and go between releases. Its Name includes T's; after renaming T, set Name to what it was.
+func JSON[T any]() Codec[T] {
+	return Codec[T]{
+		Name: fmt.Sprintf("json(%v)", reflect.TypeFor[T]()),
+		Append: func(dst []byte, v T) ([]byte, error) {
+			data, err := json.Marshal(&v)
+			return append(dst, data...), err
+		},
+		Decode: func(src []byte) (v T, err error) {
+			err = json.Unmarshal(src, &v)
+			return v, err
+		},
+	}
+}
+
+func (c Codec[T]) withProblem(err error) Codec[T] {
+	c.problem = err
+	return c
+}
+
+func (c Codec[T]) check() error {
+	if c.Name == "" || c.Append == nil || c.Decode == nil {
+		return fmt.Errorf("the codec for %v needs a Name, Append and Decode", reflect.TypeFor[T]())
+	}
+	return c.problem
+}
+
+func checkKeyCodec[K comparable](c Codec[K]) error {
+	if t := reflect.TypeFor[K](); !isKey(t) {
+		return fmt.Errorf("%v cannot be a key: its == disagrees with its bytes; use strings, integers, or arrays or structs of them", t)
+	}
+	return c.check()
+}

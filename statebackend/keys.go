@@ -1,0 +1,120 @@
+package statebackend
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/allocd/allocd/statebackend/internal/archive"
+)
+
+// KeyGroups is the number of groups that keys fall into, and so the most slots that an operator
+// can have. A key's group is the XXH64 of its encoding modulo KeyGroups, and group g belongs to
+// slot g*slots/KeyGroups.
+const KeyGroups = archive.MaxSlots
+
+// SlotOf returns the slot, of so many, that holds a key. The source must send each event there.
+func SlotOf[K comparable](codec Codec[K], key K, slots int) (int, error) {
+	if slots < 1 || slots > KeyGroups {
+		return 0, fmt.Errorf("%d slots: want 1 to %d", slots, KeyGroups)
+	}
+	encoded, err := codec.Append(nil, key)
+	return slotOfGroup(groupOf(encoded), slots), err
+}
+
+func groupOf(encodedKey []byte) int { return int(xxhash.Sum64(encodedKey) % KeyGroups) }
+
+func slotOfGroup(group, slots int) int { return group * slots / KeyGroups }
+
+// groupRange is the key groups from first up to, but without, end.
+type groupRange struct{ first, end int }
+
+func groupsOf(slot, slots int) groupRange {
+	start := func(slot int) int { return (slot*KeyGroups + slots - 1) / slots }
+	return groupRange{start(slot), start(slot + 1)}
+}
+
+func (r groupRange) has(group int) bool { return group >= r.first && group < r.end }
+
+func (r groupRange) overlaps(o groupRange) bool { return r.first < o.end && o.first < r.end }
+
+// headerSize is the length of a record key's state id and key group.
+const headerSize = 4
+
+func appendHeader(dst []byte, id uint16, group int) []byte {
+	return binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(dst, id), uint16(group))
+}
+
+func idOfRecord(key []byte) uint16 { return binary.BigEndian.Uint16(key) }
+
+func groupOfRecord(key []byte) int { return int(binary.BigEndian.Uint16(key[2:])) }
+
+// keyCoder builds the record keys of one state. A record's key is the same in Pebble and in a
+// portable checkpoint: the state's id and the key's group in two bytes each, the key after its
+// length, and for a map the map key. The length keeps ("a", "bc") apart from ("ab", "c").
+type keyCoder[K comparable] struct {
+	store        *Store
+	id           uint16
+	codec        Codec[K]
+	key, scratch []byte
+}
+
+// fork returns a coder for another goroutine.
+func (c *keyCoder[K]) fork() *keyCoder[K] {
+	return &keyCoder[K]{store: c.store, id: c.id, codec: c.codec}
+}
+
+// encode returns the record key, which is good until the next call.
+func (c *keyCoder[K]) encode(key K) (_ []byte, err error) {
+	if c.scratch, err = c.codec.Append(c.scratch[:0], key); err != nil {
+		return nil, fmt.Errorf("encode the key: %w", err)
+	}
+	c.key = archive.AppendField(appendHeader(c.key[:0], c.id, groupOf(c.scratch)), c.scratch)
+	return c.key, nil
+}
+
+// encodeOwned is encode for a write. A key in the wrong slot would be lost at the next restore.
+func (c *keyCoder[K]) encodeOwned(key K) ([]byte, error) {
+	record, err := c.encode(key)
+	if err == nil && !c.store.groups.has(groupOfRecord(record)) {
+		config := &c.store.config
+		return nil, fmt.Errorf("%w: this is slot %d of %d and the key is for slot %d; route events with SlotOf",
+			ErrWrongSlot, config.Slot, config.Slots, slotOfGroup(groupOfRecord(record), config.Slots))
+	}
+	return record, err
+}
+
+// admit checks a key that is new to a heap state, and returns the copy to keep.
+func (c *keyCoder[K]) admit(key K) (K, error) {
+	if _, err := c.encodeOwned(key); err != nil {
+		return key, err
+	}
+	return decodeSame(c.codec, c.scratch, key)
+}
+
+// decodeSame returns key as decoded from its encoding. The copy lets go of any larger string that
+// key was cut from, and proves that a restore will find the key again.
+func decodeSame[K comparable](codec Codec[K], encoded []byte, key K) (K, error) {
+	decoded, err := codec.Decode(encoded)
+	if err == nil && decoded != key {
+		err = errors.New("it decodes as another key")
+	}
+	if err != nil {
+		return key, fmt.Errorf("codec %s cannot hold the key: %w", codec.Name, err)
+	}
+	return decoded, nil
+}
+
+// decode returns a record's key, and what follows it.
+func (c *keyCoder[K]) decode(record []byte) (key K, rest []byte, err error) {
+	encoded, rest, err := archive.CutField(record[headerSize:])
+	if err == nil {
+		key, err = c.codec.Decode(encoded)
+	}
+	return key, rest, err
+}
+
+// prefix starts the key of each of the state's records.
+func (c *keyCoder[K]) prefix() []byte { return binary.BigEndian.AppendUint16(nil, c.id) }

@@ -1,0 +1,221 @@
+package statebackend
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/allocd/allocd/statebackend/internal/archive"
+	"github.com/allocd/allocd/statebackend/internal/engine"
+)
+
+// Restored says what Open restored.
+type Restored struct {
+	// ID is the checkpoint's, or 0 if there was none and the store is empty.
+	ID uint64
+	// NextID is the lowest id that the next checkpoint may have.
+	NextID uint64
+	// Offset is what this slot gave to Checkpoint. After a rescale it is what all the old slots
+	// gave, or nil if they differ.
+	Offset []byte
+	// Offsets has the offset of each slot that took the checkpoint.
+	Offsets [][]byte
+	// Skipped says why each newer checkpoint could not be restored. Log these. Other slots may have
+	// restored one of them: see Latest.
+	Skipped []error
+	// FetchedBytes came from the checkpoint store, and ReusedBytes from the local directory.
+	FetchedBytes, ReusedBytes int64
+}
+
+// Restored says what Open restored. Do not change its slices.
+func (s *Store) Restored() Restored { return s.restored }
+
+func (s *Store) restore(ctx context.Context) error {
+	catalog, err := s.uploads.archive.Scan(ctx)
+	if err != nil {
+		return err
+	}
+	wanted, result := s.config.RestoreID, &s.restored
+	result.NextID = 1
+	for _, c := range catalog.Checkpoints {
+		parts, err := completeParts(ctx, catalog, c.ID)
+		if errors.Is(err, ErrNoCheckpoint) {
+			continue
+		}
+		result.NextID = max(result.NextID, c.ID+1)
+		if wanted != 0 && c.ID != wanted {
+			continue
+		}
+		if err == nil {
+			err = s.restoreParts(ctx, parts)
+		}
+		if err == nil {
+			s.finishRestore(parts)
+			return nil
+		}
+		// Anything but corruption may pass, and is no reason to go back in time.
+		if err = fmt.Errorf("checkpoint %d: %w", c.ID, err); wanted != 0 || !errors.Is(err, ErrCorrupt) {
+			return err
+		}
+		result.Skipped = append(result.Skipped, err)
+		if err := s.discard(false); err != nil {
+			return err
+		}
+	}
+	if wanted != 0 {
+		_, err := completeParts(ctx, catalog, wanted)
+		return fmt.Errorf("checkpoint %d: %w", wanted, err)
+	}
+	if len(result.Skipped) > 0 {
+		return fmt.Errorf("no checkpoint can be restored; to start empty, delete them or use another job name: %w", errors.Join(result.Skipped...))
+	}
+	s.uploads.nextID = result.NextID
+	return s.startEmpty(ctx)
+}
+
+func (s *Store) finishRestore(parts []*archive.Manifest) {
+	result := &s.restored
+	result.ID, s.uploads.nextID = parts[0].ID, result.NextID
+	for _, part := range parts {
+		result.Offsets = append(result.Offsets, part.Offset)
+	}
+	if len(parts) == s.config.Slots {
+		result.Offset = parts[s.config.Slot].Offset
+	} else if first := parts[0].Offset; !slices.ContainsFunc(result.Offsets, func(o []byte) bool { return string(o) != string(first) }) {
+		result.Offset = first
+	}
+	// A native restore has gathered its files in a folder of this run's.
+	gathered := s.uploads.base != nil
+	_ = s.pruneLocal(func(id uint64, own bool) bool { return id == result.ID && own == gathered })
+}
+
+func (s *Store) startEmpty(ctx context.Context) (err error) {
+	if s.workspace != nil {
+		s.db, err = s.workspace.Start(ctx, "")
+	}
+	return err
+}
+
+func (s *Store) restoreParts(ctx context.Context, parts []*archive.Manifest) error {
+	if len(parts) == s.config.Slots && s.isNative(parts[s.config.Slot]) {
+		return s.restoreFiles(ctx, parts[s.config.Slot])
+	}
+	if err := s.startEmpty(ctx); err != nil {
+		return err
+	}
+	for _, part := range parts {
+		if s.groups.overlaps(groupsOf(part.Slot, part.Slots)) {
+			if err := s.restoreRecords(ctx, part); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Store) isNative(part *archive.Manifest) bool {
+	return s.workspace != nil && part.Form == s.workspace.Format()
+}
+
+// restoreFiles starts the engine on a part's own files, so the next checkpoint is incremental.
+func (s *Store) restoreFiles(ctx context.Context, part *archive.Manifest) (err error) {
+	if err = s.gather(ctx, part); err == nil {
+		s.db, err = s.workspace.Start(ctx, s.localFolder(part.ID))
+	}
+	if err != nil {
+		s.removeLocal(part.ID)
+		return err
+	}
+	s.adopt(part.States)
+	s.uploads.setBase(part)
+	return nil
+}
+
+// gather puts a part's files in its local folder.
+func (s *Store) gather(ctx context.Context, part *archive.Manifest) error {
+	folder := s.localFolder(part.ID)
+	var fetched, reused atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(archive.Transfers)
+	for _, f := range part.Files {
+		group.Go(func() error {
+			if from := s.findLocal(ctx, f); from != "" && s.local.Link(from, folder, f.Name) == nil {
+				reused.Add(f.Size)
+				return nil
+			}
+			fetched.Add(f.Size)
+			return s.uploads.archive.Get(ctx, f, func(r io.Reader) error {
+				w, err := s.local.Create(folder, f.Name)
+				if err != nil {
+					return err
+				}
+				_, err = io.Copy(w, r)
+				return errors.Join(err, w.Close())
+			})
+		})
+	}
+	err := group.Wait()
+	s.restored.FetchedBytes += fetched.Load()
+	s.restored.ReusedBytes += reused.Load()
+	return err
+}
+
+// restoreRecords copies this slot's records from a part.
+func (s *Store) restoreRecords(ctx context.Context, part *archive.Manifest) error {
+	states := map[uint16]*state{} // by the part's ids, which may differ from slot to slot
+	var spans []engine.Span
+	for _, described := range part.States {
+		st, err := s.register(described)
+		if err != nil {
+			return inState(described.Name, err)
+		}
+		states[described.ID] = st
+		spans = append(spans, engine.Span{Lower: appendHeader(nil, described.ID, s.groups.first), Upper: appendHeader(nil, described.ID, s.groups.end)})
+	}
+	var record []byte
+	take := func(key, value []byte) error {
+		if len(key) < headerSize || states[idOfRecord(key)] == nil {
+			return fmt.Errorf("%w: a record belongs to no state", ErrCorrupt)
+		}
+		if !s.groups.has(groupOfRecord(key)) {
+			return nil
+		}
+		st := states[idOfRecord(key)]
+		record = append(binary.BigEndian.AppendUint16(record[:0], st.ID), key[2:]...)
+		if s.db != nil {
+			return s.db.Set(record, value)
+		}
+		if err := st.meter.charge(int64(len(record) + len(value) + 2)); err != nil {
+			return inState(st.Name, err)
+		}
+		st.dormant.add(record, value)
+		return nil
+	}
+	switch {
+	case part.Form == archive.Portable:
+		return s.readPortable(ctx, part.Files[0], take)
+	case s.isNative(part):
+		defer s.removeLocal(part.ID)
+		if err := s.gather(ctx, part); err != nil {
+			return err
+		}
+		return s.workspace.Read(ctx, s.localFolder(part.ID), spans, take)
+	}
+	return fmt.Errorf("it is in the %s engine's own form; restore it there and call PortableCheckpoint", part.Form)
+}
+
+func (s *Store) readPortable(ctx context.Context, f archive.File, take func(key, value []byte) error) error {
+	read := func(r io.Reader) error { return archive.ReadRecords(r, take) }
+	if folder := s.findLocal(ctx, f); folder != "" {
+		s.restored.ReusedBytes += f.Size
+		return s.readLocal(ctx, folder, f, read)
+	}
+	s.restored.FetchedBytes += f.Size
+	return s.uploads.archive.Get(ctx, f, read)
+}

@@ -1,0 +1,226 @@
+package statebackend
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/allocd/allocd/statebackend/internal/archive"
+)
+
+const (
+	maxPending = 4
+	// abandonTimeout bounds the clean-up after a failed part. What it leaves, retention deletes.
+	abandonTimeout = 2 * time.Second
+)
+
+// uploader stores a slot's parts, strictly one after another: retention depends on that.
+type uploader struct {
+	store   *Store
+	archive archive.Archive
+	closing context.Context
+	close   context.CancelFunc
+	pending chan struct{} // one token for each part
+
+	// These belong to the store's goroutine.
+	nextID uint64
+	last   *Pending
+
+	// These belong to the part whose turn it is.
+	base   map[string]archive.File // the files of the previous part, by name
+	prevID uint64
+}
+
+func (u *uploader) init(s *Store) {
+	u.store, u.archive = s, archive.New(s.config.Checkpoints, s.config.Job, s.config.Operator)
+	u.closing, u.close = context.WithCancel(context.Background())
+	u.pending = make(chan struct{}, maxPending)
+}
+
+func (u *uploader) admit(ctx context.Context) error {
+	select {
+	case u.pending <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("%d earlier checkpoints are still being stored: %w", maxPending, ctx.Err())
+	}
+}
+
+func (u *uploader) leave() { <-u.pending }
+
+func (u *uploader) stop() {
+	u.close()
+	if u.last != nil {
+		<-u.last.done
+	}
+}
+
+func (u *uploader) setBase(m *archive.Manifest) {
+	u.base = map[string]archive.File{}
+	for _, f := range m.Files {
+		u.base[f.Name] = f
+	}
+}
+
+func (u *uploader) start(ctx context.Context, job *upload) *Pending {
+	previous, p := u.last, &Pending{done: make(chan struct{})}
+	u.last = p
+	go func() {
+		defer close(p.done)
+		defer u.leave()
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		defer context.AfterFunc(u.closing, func() { cancel(ErrClosed) })()
+		if previous != nil {
+			<-previous.done
+		}
+		m := job.manifest
+		if err := u.put(ctx, job); err != nil {
+			p.err = fmt.Errorf("checkpoint %d: %w", m.ID, cmp.Or(context.Cause(ctx), err))
+			u.store.count(func(stats *Stats) { stats.FailedCheckpoints++ })
+			return
+		}
+		u.setBase(m)
+		p.part = describePart(m)
+		duration := time.Since(job.began)
+		cleanupErr := u.retire(ctx, m.ID)
+		u.store.count(func(stats *Stats) {
+			stats.Checkpoints++
+			stats.UploadedBytes += m.Uploaded
+			stats.LastID, stats.LastTime, stats.LastBytes = m.ID, m.Time, p.part.Bytes
+			stats.LastPause, stats.LastDuration = job.pause, duration
+			if cleanupErr != nil {
+				stats.FailedCleanups++
+			}
+		})
+	}()
+	return p
+}
+
+// put stores a part's files and then its manifest.
+func (u *uploader) put(ctx context.Context, job *upload) error {
+	m, putFiles := job.manifest, u.putNative
+	if m.Form == archive.Portable {
+		putFiles = u.putPortable
+	}
+	err := putFiles(ctx, job)
+	// A holder that has lost its lease must not replace its successor's part.
+	if err = cmp.Or(err, ctx.Err(), u.store.leaseErr()); err != nil {
+		u.abandon(ctx, m)
+		return err
+	}
+	// The files stay even if this fails, since the manifest may have arrived all the same.
+	if err = u.archive.Commit(ctx, m); err != nil {
+		u.store.removeLocal(m.ID)
+	}
+	return err
+}
+
+func (u *uploader) abandon(ctx context.Context, m *archive.Manifest) {
+	u.store.removeLocal(m.ID)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonTimeout)
+	defer cancel()
+	for _, f := range m.Files {
+		if f.Object != "" && f != u.base[f.Name] {
+			_ = u.archive.Delete(ctx, f.Object)
+		}
+	}
+}
+
+func (u *uploader) putPortable(ctx context.Context, job *upload) error {
+	m := job.manifest
+	reader, writer := io.Pipe()
+	written := make(chan error, 1)
+	go func() {
+		local := u.store.createLocalCopy(m.ID)
+		err := archive.WriteRecords(io.MultiWriter(writer, local), job.snapshot.Each)
+		job.snapshot.Release()
+		local.finish()
+		writer.CloseWithError(err)
+		written <- err
+	}()
+	f := archive.File{Name: archive.PortableFile, Object: archive.ObjectName(m, u.store.run, archive.PortableFile, false)}
+	f, err := u.archive.Put(ctx, f, reader)
+	reader.Close()
+	writeErr := <-written
+	m.Files, m.Uploaded = []archive.File{f}, f.Size
+	return cmp.Or(err, writeErr)
+}
+
+func (u *uploader) putNative(ctx context.Context, job *upload) error {
+	m, local, folder := job.manifest, u.store.local, u.store.localFolder(job.manifest.ID)
+	// A file counts as stored only if it still is: a coordinator may have restarted since.
+	stored, err := u.archive.Scan(ctx)
+	if err != nil {
+		return err
+	}
+	names, err := local.Files(folder)
+	if err != nil {
+		return err
+	}
+	slices.Sort(names)
+	m.Files = make([]archive.File, len(names))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(archive.Transfers)
+	for i, name := range names {
+		shared := job.db.Immutable(name)
+		if f, ok := u.base[name]; ok && shared && stored.Has(f) {
+			m.Files[i] = f
+			continue
+		}
+		group.Go(func() error {
+			r, err := local.Open(folder, name)
+			if err != nil {
+				return err
+			}
+			defer r.Close()
+			m.Files[i], err = u.archive.Put(ctx, archive.File{Name: name, Object: archive.ObjectName(m, u.store.run, name, shared)}, r)
+			return err
+		})
+	}
+	err = group.Wait()
+	for _, f := range m.Files {
+		if f != u.base[f.Name] {
+			m.Uploaded += f.Size
+		}
+	}
+	return err
+}
+
+// retire deletes the local copies that no restart would use, and old checkpoints if this part was
+// the one to complete its checkpoint.
+func (u *uploader) retire(ctx context.Context, id uint64) error {
+	config := u.store.config
+	catalog, err := u.archive.Scan(ctx)
+	if err != nil {
+		return err
+	}
+	complete, err := catalog.Complete(ctx, config.Peers)
+	if err != nil {
+		return err
+	}
+	var newest uint64
+	if len(complete) > 0 {
+		newest = complete[0]
+	}
+	// The previous part's checkpoint may yet complete before this one's does.
+	oldestOwn := u.prevID
+	if newest >= id {
+		oldestOwn = id
+	}
+	u.prevID = id
+	err = u.store.pruneLocal(func(localID uint64, own bool) bool {
+		return own && localID >= oldestOwn || localID == newest && newest < id
+	})
+	// With peers, the last part may be another operator's, and then nobody here would ever see the
+	// newest checkpoint complete. Any that this run took part in will do.
+	if newest < u.store.restored.NextID || newest != id && len(config.Peers) == 0 {
+		return err
+	}
+	return cmp.Or(catalog.Retire(ctx, complete[:min(len(complete), config.Keep)]), err)
+}
