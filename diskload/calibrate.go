@@ -123,11 +123,12 @@ func fill(ctx context.Context, file *os.File, size int64, limit time.Duration) (
 	return written, file.Sync()
 }
 
-// readRate returns the random reads of one block that the readers complete in a second.
+// readRate returns the random reads of one block that the readers complete in a second. The
+// first quarter of the time does not count: a throttled disk starts with a burst.
 func readRate(ctx context.Context, file *os.File, size int64, block, readers int, duration time.Duration) (float64, error) {
 	var reads atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
-	start := time.Now()
+	start, warmUp := time.Now(), duration/4
 	for range readers {
 		group.Go(func() error {
 			buffer, err := alignedBuffer(block)
@@ -139,7 +140,11 @@ func readRate(ctx context.Context, file *os.File, size int64, block, readers int
 				if _, err := file.ReadAt(buffer, mathrand.Int64N(size/int64(block))*int64(block)); err != nil {
 					return err
 				}
-				if reads.Add(1); time.Since(start) >= duration {
+				elapsed := time.Since(start)
+				if elapsed >= warmUp {
+					reads.Add(1)
+				}
+				if elapsed >= duration {
 					break
 				}
 			}
@@ -147,5 +152,5 @@ func readRate(ctx context.Context, file *os.File, size int64, block, readers int
 		})
 	}
 	err := group.Wait()
-	return float64(reads.Load()) / time.Since(start).Seconds(), err
+	return float64(reads.Load()) / (time.Since(start) - warmUp).Seconds(), err
 }
