@@ -1,0 +1,100 @@
+package spreadfs
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/time/rate"
+)
+
+// FS is the file system of one Pebble store. It is safe for concurrent use.
+type FS struct {
+	base    vfs.FS
+	log     *slog.Logger
+	copies  int
+	even    bool
+	leased  bool
+	timeout time.Duration
+	limiter *rate.Limiter
+	started time.Time
+	store   string
+	home    string // only a name: the files follow the homes
+
+	dirs, homes atomic.Pointer[[]*dir]
+
+	// The locks are taken in this order, with table.mu first. Reads take none of them.
+
+	// layout is shared by whatever changes a directory's files, and held alone by whatever
+	// sweeps or copies a whole directory.
+	layout sync.RWMutex
+
+	stampMu    sync.Mutex
+	generation int64
+
+	// mu is never held during IO.
+	mu        sync.Mutex
+	tables    map[string]*table
+	drafts    map[*draft]struct{}
+	journals  map[*journal]struct{}
+	traffic   traffic
+	advisedAt time.Time
+	turn      int
+
+	races   sync.Pool
+	serial  atomic.Uint64
+	locked  atomic.Bool
+	closed  atomic.Bool
+	repairs chan struct{}
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+	detach  func()
+
+	moves, hedges, failovers atomic.Uint64
+}
+
+var _ vfs.FS = (*FS)(nil)
+
+// Home is the directory to give to pebble.Open. It stays valid as a name even if its disk fails.
+func (s *FS) Home() string { return s.home }
+
+// Close stops moves and unlocks the directories. Close the database first.
+func (s *FS) Close() error {
+	if s.closed.Swap(true) {
+		return nil
+	}
+	if s.detach != nil {
+		s.detach()
+	}
+	s.stop()
+	s.workers.Wait()
+	// Stock Pebble knows only the links, so none may lead to a failed disk.
+	var err error
+	for _, home := range working(s.homeDirs()) {
+		err = errors.Join(err, s.linkAll(home))
+	}
+	if s.copies > 1 && len(working(s.homeDirs())) > 0 {
+		err = nil
+	}
+	s.unlock()
+	return err
+}
+
+func (s *FS) unlock() {
+	s.closed.Store(true)
+	for _, d := range s.allDirs() {
+		if d.stuck.Load() > 0 {
+			go d.release()
+		} else {
+			d.release()
+		}
+	}
+}
+
+func (s *FS) allDirs() []*dir    { return *s.dirs.Load() }
+func (s *FS) homeDirs() []*dir   { return *s.homes.Load() }
+func (s *FS) now() time.Duration { return time.Since(s.started) }

@@ -1,0 +1,135 @@
+package spreadfs
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+const (
+	tick = 250 * time.Millisecond
+	// heatMemory is the time constant of read counts, and gaugeMemory that of a disk's figures.
+	heatMemory  = 8 * time.Second
+	gaugeMemory = 2 * time.Second
+	// adviceLife is how long advice stands in for the store's own view of the disks.
+	adviceLife = 30 * time.Second
+)
+
+// heat is a table's share of the store's lookups: its own, of all that the store made in the
+// table's life. A share, unlike a rate, is comparable between tables of different ages.
+type heat struct{ own, all float64 }
+
+func (h heat) share() float64 {
+	if h.all == 0 {
+		return 0
+	}
+	return h.own / h.all
+}
+
+// traffic is what the store as a whole has done lately.
+type traffic struct {
+	lookups float64 // decaying count
+	seconds float64 // the time that it covers
+	// typical is the mean of the live tables from each source, such as flushes.
+	typical map[vfs.DiskWriteCategory]typical
+}
+
+type typical struct{ size, share float64 }
+
+func (t traffic) rate() float64 {
+	if t.seconds == 0 {
+		return 0
+	}
+	return t.lookups / t.seconds
+}
+
+// newHeat is a first guess that a hundred lookups will outweigh.
+func (t traffic) newHeat(table *table) heat {
+	const weight = 100
+	like := t.typical[table.category]
+	return heat{own: weight * like.share * min(2, float64(table.size)/max(like.size, 1)), all: weight}
+}
+
+// gauge is what the store has seen of one disk lately.
+type gauge struct {
+	lookups, wait float64 // decaying sums; wait is in seconds
+	written       float64 // decaying sum of bytes
+	// trim scales the disk's weight down while it is slower than the others.
+	trim float64
+
+	lastLookups, lastWait int64
+	lastWritten           uint64
+}
+
+func (g gauge) latency() float64 {
+	if g.lookups < 1 {
+		return 0
+	}
+	return g.wait / g.lookups
+}
+
+func decay(elapsed, memory time.Duration) float64 {
+	return math.Exp(-float64(elapsed) / float64(memory))
+}
+
+// measure turns the counters into recent figures.
+func (s *FS) measure(ctx context.Context) {
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for last := s.now(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		now := s.now()
+		s.mu.Lock()
+		s.measureTables(now - last)
+		s.measureDirs(now - last)
+		s.mu.Unlock()
+		last = now
+	}
+}
+
+func (s *FS) measureTables(elapsed time.Duration) {
+	keep, all := decay(elapsed, heatMemory), 0.0
+	for _, t := range s.tables {
+		lookups := float64(t.lookups.Swap(0))
+		t.heat.own = t.heat.own*keep + lookups
+		all += lookups
+	}
+	s.traffic.lookups = s.traffic.lookups*keep + all
+	s.traffic.seconds = s.traffic.seconds*keep + elapsed.Seconds()
+
+	sums, counts := map[vfs.DiskWriteCategory]typical{}, map[vfs.DiskWriteCategory]float64{}
+	for _, t := range s.tables {
+		t.heat.all = t.heat.all*keep + all
+		sum := sums[t.category]
+		sums[t.category] = typical{sum.size + float64(t.size), sum.share + t.heat.share()}
+		counts[t.category]++
+	}
+	if s.traffic.typical == nil {
+		s.traffic.typical = map[vfs.DiskWriteCategory]typical{}
+	}
+	for category, sum := range sums {
+		s.traffic.typical[category] = typical{sum.size / counts[category], sum.share / counts[category]}
+	}
+}
+
+func (s *FS) measureDirs(elapsed time.Duration) {
+	keep := decay(elapsed, gaugeMemory)
+	for _, d := range s.allDirs() {
+		g := &d.gauge
+		lookups, wait, written := d.lookups.Load(), d.lookupTime.Load(), d.writeBytes.Load()
+		g.lookups = g.lookups*keep + float64(lookups-g.lastLookups)
+		g.wait = g.wait*keep + time.Duration(wait-g.lastWait).Seconds()
+		g.written = g.written*keep + float64(written-g.lastWritten)
+		g.lastLookups, g.lastWait, g.lastWritten = lookups, wait, written
+	}
+	l, _ := s.snapshot()
+	for i, trim := range l.trims(elapsed) {
+		s.allDirs()[i].gauge.trim = trim
+	}
+}

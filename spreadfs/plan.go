@@ -1,0 +1,270 @@
+package spreadfs
+
+import (
+	"math"
+	"slices"
+	"time"
+)
+
+// This file decides where tables go. It does no IO, and knows the store only as a layout.
+
+const (
+	// bytesPerRead is how many bytes of sequential IO count as much as one lookup.
+	bytesPerRead = 32 << 10
+	// idleHeat is the lookups a second that a stored byte counts for, so that an idle store is
+	// still spread by size.
+	idleHeat = 1.0 / (64 << 20)
+	// tolerance is how far a disk may exceed its share before tables move off it.
+	tolerance = 0.08
+	// payback is the time within which a move must shift more IO than it costs.
+	payback = 60 * time.Second
+)
+
+// fitness says how willing a directory is to take a table.
+type fitness int
+
+const (
+	unfit     fitness = iota // it hangs, or was never part of the store
+	desperate                // failed or full: it is tried only for a table's sole copy
+	leaving                  // being drained
+	reluctant                // of weight 0
+	willing
+)
+
+// site is a directory, as planning sees it.
+type site struct {
+	fitness fitness
+	vacate  bool    // its copies should go elsewhere
+	weight  float64 // above 0
+	trim    float64 // see gauge
+	room    int64
+	load    float64 // from the advice; 0 if unknown
+	latency float64 // of this store's lookups, in seconds; 0 if unknown
+	writes  float64 // bytes a second
+}
+
+func (s site) share() float64 { return s.weight * s.trim }
+
+// item is a table, as planning sees it.
+type item struct {
+	size    int64
+	heat    float64 // lookups a second
+	sound   []int   // the sites of copies that can be relied on
+	unsound []int
+	doomed  bool // a compaction is reading it
+	resting bool // it has moved lately
+	held    bool // it cannot move now
+}
+
+func (it item) has(site int) bool {
+	return slices.Contains(it.sound, site) || slices.Contains(it.unsound, site)
+}
+
+type layout struct {
+	sites   []site
+	items   []item
+	copies  int
+	advised bool
+	// seconds is the time over which heat was measured.
+	seconds float64
+}
+
+// spread adds a table's heat to the sites that serve it, each by its share.
+func (l layout) spread(loads []float64, heat float64, on []int) {
+	var total float64
+	for _, i := range on {
+		total += l.sites[i].share()
+	}
+	for _, i := range on {
+		loads[i] += heat * l.sites[i].share() / total
+	}
+}
+
+func (l layout) readLoads() []float64 {
+	loads := make([]float64, len(l.sites))
+	for _, it := range l.items {
+		l.spread(loads, it.heat, it.sound)
+	}
+	return loads
+}
+
+// place returns the best site for a further copy of a table, or -1 if none has the fitness. Random
+// yields numbers in [0, 1) that break ties, so that stores do not all start on one disk.
+func (l layout) place(it item, least fitness, random func() float64) int {
+	loads := make([]float64, len(l.sites))
+	for _, other := range l.items {
+		heat := other.heat + idleHeat*float64(other.size)
+		if other.doomed {
+			heat /= 2
+		}
+		l.spread(loads, heat, other.sound)
+		// When a disk slows down, its reads go to the partners of its tables. So all must be partners.
+		if len(it.sound) > 0 && slices.Contains(other.sound, it.sound[0]) {
+			l.spread(loads, float64(len(l.sites))*heat, other.sound)
+		}
+	}
+	best, bestFitness, bestScore := -1, least, math.Inf(1)
+	for i, s := range l.sites {
+		fit := s.fitness
+		if s.room < it.size {
+			fit = min(fit, desperate)
+		}
+		if it.has(i) || fit < bestFitness {
+			continue
+		}
+		own := it.heat + float64(it.size)*(idleHeat+1/(bytesPerRead*gaugeMemory.Seconds()))
+		score := (loads[i] + s.writes/bytesPerRead + own*(0.45+0.1*random())) / s.share()
+		if fit > bestFitness || score < bestScore {
+			best, bestFitness, bestScore = i, fit, score
+		}
+	}
+	return best
+}
+
+// move adds a copy of an item, drops one, or both. A site of -1 means none.
+type move struct {
+	item, from, to int
+	forBalance     bool
+}
+
+// repair returns the most urgent move that safety or a drain calls for.
+func (l layout) repair(random func() float64) (move, bool) {
+	var urgent []int
+	for i, it := range l.items {
+		vacating := slices.ContainsFunc(it.sound, func(s int) bool { return l.sites[s].vacate })
+		if !it.held && (len(it.sound) != l.copies || len(it.unsound) > 0 || vacating) {
+			urgent = append(urgent, i)
+		}
+	}
+	slices.SortStableFunc(urgent, func(a, b int) int { return len(l.items[a].sound) - len(l.items[b].sound) })
+	for _, i := range urgent {
+		it := l.items[i]
+		from, least := -1, reluctant
+		if vacating := slices.IndexFunc(it.sound, func(s int) bool { return l.sites[s].vacate }); len(it.unsound) > 0 {
+			from = it.unsound[0]
+		} else if len(it.sound) < l.copies {
+			least = leaving
+		} else {
+			from, least = it.sound[max(vacating, 0)], willing
+		}
+		if from >= 0 && len(without(it.sound, from)) >= l.copies {
+			return move{item: i, from: from, to: -1}, true
+		}
+		// The copy that stays is the partner of the new one.
+		it.sound, it.unsound = without(it.sound, from), append([]int{from}, it.unsound...)
+		if slices.ContainsFunc(l.open(least), func(s int) bool { return !it.has(s) && l.sites[s].room >= it.size }) {
+			return move{item: i, from: from, to: l.place(it, least, random)}, true
+		}
+		// A bad copy on a good disk makes way for a new one there.
+		if len(l.items[i].unsound) > 0 && len(it.sound) > 0 && l.sites[from].fitness >= leaving {
+			return move{item: i, from: from, to: -1}, true
+		}
+	}
+	return move{}, false
+}
+
+// open lists the sites that have at least the given fitness.
+func (l layout) open(least fitness) []int {
+	var sites []int
+	for i, s := range l.sites {
+		if s.fitness >= least {
+			sites = append(sites, i)
+		}
+	}
+	return sites
+}
+
+// slower says whether this store's lookups queue at site a, but not at b.
+func (l layout) slower(a, b int) bool {
+	return l.sites[a].latency > 2*l.sites[b].latency+0.0002
+}
+
+// relieves says whether shifting IO from a to b would help the node, and not just this store's
+// own proportions. It is what lets many stores settle: their errors mostly cancel out.
+func (l layout) relieves(a, b int) bool {
+	from, to := l.sites[a].load, l.sites[b].load
+	if l.advised && from > 0 && to > 0 {
+		return from > 0.6 && from > to*(1+tolerance)
+	}
+	return l.slower(a, b)
+}
+
+// targets returns each willing site's part of the lookups that those sites serve.
+func (l layout) targets(loads []float64) []float64 {
+	var load, shares float64
+	for _, i := range l.open(willing) {
+		load += loads[i]
+		shares += l.sites[i].share()
+	}
+	targets := make([]float64, len(l.sites))
+	for _, i := range l.open(willing) {
+		targets[i] = load * l.sites[i].share() / shares
+	}
+	return targets
+}
+
+// balance returns the move that evens out the lookups most for each byte, if one is worth making.
+// Every move lowers the sum of load²/share, so under steady heat they come to an end.
+func (l layout) balance() (best move, found bool) {
+	loads := l.readLoads()
+	targets := l.targets(loads)
+	change := make([]float64, len(loads))
+	var bestGain float64
+	sites := l.open(willing)
+	for _, from := range sites {
+		noise := 2 * math.Sqrt(loads[from]/max(l.seconds, tick.Seconds()))
+		if loads[from] <= targets[from]*(1+tolerance)+noise {
+			continue
+		}
+		for _, to := range sites {
+			if loads[to] >= targets[to] || !l.relieves(from, to) {
+				continue
+			}
+			for i, it := range l.items {
+				if it.held || it.resting || it.doomed || !slices.Contains(it.sound, from) || it.has(to) || l.sites[to].room < it.size ||
+					it.heat*payback.Seconds() < 3*float64(it.size)/bytesPerRead {
+					continue
+				}
+				clear(change)
+				l.spread(change, -it.heat, it.sound)
+				l.spread(change, it.heat, append(without(it.sound, from), to))
+				var gain float64
+				for s, c := range change {
+					// Overstating the step leaves a margin, so that noise cannot make it worth undoing.
+					gain -= c * (2*loads[s] + 1.25*c) / l.sites[s].share()
+				}
+				if gain /= float64(it.size + chunkSize); gain > bestGain {
+					best, bestGain, found = move{item: i, from: from, to: to, forBalance: true}, gain, true
+				}
+			}
+		}
+	}
+	return best, found
+}
+
+// trims is the store's own estimate of the disks, for when it has no advice. A disk's trim falls
+// while lookups queue there, but stays within reach of what the disk really gets. It recovers slowly.
+func (l layout) trims(elapsed time.Duration) []float64 {
+	const fall, recovery, floor = 2 * time.Second, 5 * time.Minute, 0.02
+	loads := l.readLoads()
+	targets := l.targets(loads)
+	trims := make([]float64, len(l.sites))
+	for i, s := range l.sites {
+		queues := slices.ContainsFunc(l.open(willing), func(other int) bool { return l.slower(i, other) })
+		switch {
+		case l.advised:
+			trims[i] = 1
+		case !queues:
+			trims[i] = s.trim / decay(elapsed, recovery)
+		case targets[i] > 0.75*loads[i]:
+			trims[i] = s.trim * decay(elapsed, fall)
+		default:
+			trims[i] = s.trim
+		}
+	}
+	top := slices.Max(trims)
+	for i := range trims {
+		trims[i] = max(floor, trims[i]/top)
+	}
+	return trims
+}

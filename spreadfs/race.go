@@ -1,0 +1,119 @@
+package spreadfs
+
+import (
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+// hedgeAfter is the least time that a read waits before it also asks the other copy.
+const hedgeAfter = 20 * time.Millisecond
+
+// race holds the two attempts at one read. It is reused, so that a read allocates nothing.
+type race struct {
+	attempts [2]attempt
+	done     chan *attempt
+	timer    *time.Timer
+}
+
+// attempt reads into a buffer of its own: if it loses, it ends after the caller has moved on.
+type attempt struct {
+	reader *reader
+	copy   *replica
+	buffer []byte
+	offset int64
+	err    error
+	// settled is set by the attempt when it ends, or by the caller when it finds it overdue.
+	settled atomic.Bool
+	run     func()
+}
+
+func newRace() *race {
+	race := &race{done: make(chan *attempt, 2), timer: time.NewTimer(time.Hour)}
+	for i := range race.attempts {
+		a := &race.attempts[i]
+		a.run = func() {
+			a.err = a.reader.readCopy(a.copy, a.buffer, a.offset)
+			if a.settled.Swap(true) {
+				a.copy.dir.overdue.Add(-1)
+			}
+			race.done <- a
+		}
+	}
+	return race
+}
+
+func (a *attempt) start(r *reader, c *replica, length int, offset int64) {
+	a.reader, a.copy, a.offset = r, c, offset
+	a.buffer = slices.Grow(a.buffer[:0], length)[:length]
+	a.settled.Store(false)
+	go a.run()
+}
+
+// race reads from the first copy, and from the second if the first fails or stalls.
+func (r *reader) race(first, second *replica, p []byte, offset int64) error {
+	s := r.fs
+	state, _ := s.races.Get().(*race)
+	if state == nil {
+		state = newRace()
+	}
+	lead, backup := &state.attempts[0], &state.attempts[1]
+	lead.start(r, first, len(p), offset)
+	state.timer.Reset(hedgeAfter + 4*second.dir.delay(s.now()))
+
+	var winner *attempt
+	running, hedged := 1, false
+	for running > 0 && winner == nil {
+		select {
+		case a := <-state.done:
+			running--
+			if a.err == nil {
+				winner = a
+			}
+		case <-state.timer.C:
+			if !lead.settled.Swap(true) {
+				first.dir.overdue.Add(1)
+			}
+			if !hedged {
+				s.hedges.Add(1)
+			}
+		}
+		if winner == nil && !hedged {
+			backup.start(r, second, len(p), offset)
+			running, hedged = running+1, true
+		}
+	}
+	state.timer.Stop()
+
+	var err error
+	if winner == nil {
+		err = errors.Join(lead.err, backup.err)
+	} else {
+		copy(p, winner.buffer)
+	}
+	if running > 0 {
+		return err // the loser keeps the race
+	}
+	if hedged && winner != nil {
+		loser := lead
+		if winner == lead {
+			loser = backup
+		}
+		r.condemn(loser.copy, loser.err)
+	}
+	if len(p) <= chunkSize {
+		s.races.Put(state)
+	}
+	return err
+}
+
+// condemn marks a copy for rebuilding, after a read that only the other copy could serve.
+func (r *reader) condemn(c *replica, err error) {
+	if c.retired.Load() || r.table.removed.Load() {
+		return
+	}
+	r.fs.failovers.Add(1)
+	c.bad.Store(true)
+	r.fs.blame(c.dir, err)
+}
