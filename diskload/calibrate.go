@@ -89,14 +89,6 @@ func measure(ctx context.Context, dir string, size int64, phase time.Duration) (
 	return Capacity{IOPS: small, BytesPerSecond: large * largeBlock}, err
 }
 
-func openScratch(dir string) (*os.File, error) {
-	file, err := os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE|unix.O_DIRECT, 0o600)
-	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EOPNOTSUPP) {
-		return nil, errors.New("its file system lacks direct IO or unnamed files; declare the capacity instead")
-	}
-	return file, err
-}
-
 // alignedBuffer returns memory that direct IO accepts. The caller unmaps it.
 func alignedBuffer(size int) ([]byte, error) {
 	return unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)

@@ -29,7 +29,7 @@ const inspectTimeout = 20 * time.Second
 type device struct {
 	Path       string // as the script names it
 	Size       int64
-	sectorSize int
+	sectorSize string // in bytes
 	disk       string // the kernel's name for it, or for the disk that it is a partition of
 }
 
@@ -88,7 +88,7 @@ func deviceNumber(path string) (uint64, error) {
 	case stat.Mode&unix.S_IFMT != unix.S_IFBLK:
 		return 0, errors.New(`is not a block device; "lsblk -p" lists this machine's devices`)
 	}
-	return stat.Rdev, nil
+	return uint64(stat.Rdev), nil //nolint:unconvert // Rdev's type varies by system
 }
 
 func majorMinor(number uint64) string {
@@ -104,10 +104,11 @@ func inspect(ctx context.Context, path string, number uint64) (device, error) {
 	if err := checkUnused(sys, number); err != nil {
 		return device{}, err
 	}
-	d := device{disk: filepath.Base(sys)}
-	if _, err := os.Stat(filepath.Join(sys, "partition")); err == nil {
-		d.disk = filepath.Base(filepath.Dir(sys))
+	disk := sys
+	if attribute(sys, "partition") != "" {
+		disk = filepath.Dir(sys)
 	}
+	d := device{disk: filepath.Base(disk), sectorSize: attribute(disk, "queue/logical_block_size")}
 	// A name under /dev/disk/by-id outlasts a reboot, so it is kept. LVM looks nowhere but in /dev.
 	d.Path, _ = filepath.Abs(path)
 	if same, _ := deviceNumber(d.Path); same != number || !strings.HasPrefix(d.Path, "/dev/") || !printable(d.Path) {
@@ -116,7 +117,7 @@ func inspect(ctx context.Context, path string, number uint64) (device, error) {
 			return device{}, errors.New("has no node under /dev, where LVM looks; give its name there")
 		}
 	}
-	if d.Size, d.sectorSize, err = measure(d.Path); err != nil {
+	if d.Size, err = measure(d.Path); err != nil {
 		return device{}, err
 	}
 	return d, checkBlank(ctx, d.Path)
@@ -154,7 +155,15 @@ func checkUnused(sys string, number uint64) error {
 	if partitions := names(sys, "*/partition"); partitions != "" {
 		return fmt.Errorf("is partitioned (%s); leave it out, or give an empty partition instead", partitions)
 	}
+	if attribute(sys, "ro") == "1" {
+		return errors.New("is read-only; leave it out")
+	}
 	return nil
+}
+
+func attribute(sys, name string) string {
+	value, _ := os.ReadFile(filepath.Join(sys, name))
+	return strings.TrimSpace(string(value))
 }
 
 // names lists what the * of a pattern matches in a sysfs folder.
@@ -168,32 +177,28 @@ func names(sys, pattern string) string {
 
 // measure opens a device exclusively, which fails if anything has claimed it, even in another
 // mount namespace. It reads too: blkid takes a device that cannot be read for a blank one.
-func measure(path string) (size int64, sectorSize int, err error) {
+func measure(path string) (size int64, err error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_EXCL, 0)
 	switch {
 	case errors.Is(err, syscall.EBUSY):
-		return 0, 0, errors.New("is held by another program, a container's mount or the kernel; leave it out")
+		return 0, errors.New("is held by another program, a container's mount or the kernel; leave it out")
 	case errors.Is(err, fs.ErrPermission):
-		return 0, 0, errors.New("may not be read by this user, so it cannot be checked for data; run this as root")
+		return 0, errors.New("may not be read by this user, so it cannot be checked for data; run this as root")
 	case err != nil:
-		return 0, 0, fmt.Errorf("cannot be opened: %w", err)
+		return 0, fmt.Errorf("cannot be opened: %w", err)
 	}
 	defer file.Close()
-	size, sizeErr := file.Seek(0, io.SeekEnd)
-	sectorSize, sectorErr := unix.IoctlGetInt(int(file.Fd()), unix.BLKSSZGET)
-	readOnly, flagErr := unix.IoctlGetInt(int(file.Fd()), unix.BLKROGET)
-	switch err := errors.Join(sizeErr, sectorErr, flagErr); {
+	size, err = file.Seek(0, io.SeekEnd)
+	switch {
 	case err != nil:
-		return 0, 0, fmt.Errorf("cannot be examined: %w", err)
-	case readOnly != 0:
-		return 0, 0, errors.New("is read-only; leave it out")
+		return 0, fmt.Errorf("cannot be examined: %w", err)
 	case size < minDeviceSize:
-		return 0, 0, fmt.Errorf("is too small: it has %s, and a member needs %s", bytesText(size), bytesText(minDeviceSize))
+		return 0, fmt.Errorf("is too small: it has %s, and a member needs %s", bytesText(size), bytesText(minDeviceSize))
 	}
 	if _, err := file.ReadAt(make([]byte, 1<<20), 0); err != nil {
-		return 0, 0, fmt.Errorf("cannot be read (%w); see \"dmesg\"", err)
+		return 0, fmt.Errorf("cannot be read (%w); see \"dmesg\"", err)
 	}
-	return size, sectorSize, nil
+	return size, nil
 }
 
 // checkBlank asks blkid, which knows the signatures of file systems, RAID, LVM, LUKS and more.
@@ -222,34 +227,6 @@ func checkBlank(ctx context.Context, path string) error {
 		default: // as from busybox's blkid, which ignores the options
 			return fmt.Errorf("carries a signature (%s); %s", shown(strings.TrimSpace(line)), advice)
 		}
-	}
-	return nil
-}
-
-// checkTarget refuses names that are taken.
-func checkTarget(ctx context.Context, l layout) error {
-	var groupErr error
-	if _, err := os.Lstat("/dev/" + l.Group); err == nil {
-		groupErr = fmt.Errorf("--vg %s: /dev/%[1]s exists already; choose another name", l.Group)
-	}
-	_, err := bounded(ctx, func() (struct{}, error) { return struct{}{}, checkMountPoint(l.MountPoint) })
-	if err != nil {
-		err = fmt.Errorf("--mount %s %w", l.MountPoint, err)
-	}
-	return errors.Join(groupErr, err)
-}
-
-func checkMountPoint(path string) error {
-	dir, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return fmt.Errorf("cannot be used (%w); choose a new or empty directory", errors.Unwrap(err))
-	}
-	defer dir.Close()
-	if _, err := dir.Readdirnames(1); !errors.Is(err, io.EOF) {
-		return errors.New("is not empty, and the mount would hide its files; choose a new or empty directory")
 	}
 	return nil
 }

@@ -28,7 +28,7 @@ func newPlan(l layout, devices []device) (plan, error) {
 	p := plan{l, devices}
 	for _, d := range devices {
 		if first := devices[0]; d.sectorSize != first.sectorSize {
-			return plan{}, fmt.Errorf("%s has sectors of %d bytes and %s of %d, which LVM does not mix; leave one kind out",
+			return plan{}, fmt.Errorf("%s has sectors of %s bytes and %s of %s, which LVM does not mix; leave one kind out",
 				first.Path, first.sectorSize, d.Path, d.sectorSize)
 		}
 	}

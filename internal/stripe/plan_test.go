@@ -15,7 +15,7 @@ func blankDevices(sizes ...int64) []device {
 	devices := make([]device, len(sizes))
 	for i, size := range sizes {
 		name := fmt.Sprintf("nvme%dn1", i+1)
-		devices[i] = device{Path: "/dev/" + name, Size: size, sectorSize: 512, disk: name}
+		devices[i] = device{Path: "/dev/" + name, Size: size, sectorSize: "512", disk: name}
 	}
 	return devices
 }
@@ -95,7 +95,7 @@ func TestBadArgumentsAreNamedAndGiveNoScript(t *testing.T) {
 
 func TestPlansThatWouldFailHalfwayAreRefused(t *testing.T) {
 	mixed := blankDevices(1<<30, 1<<30)
-	mixed[1].sectorSize = 4096
+	mixed[1].sectorSize = "4096"
 	if _, err := newPlan(defaultLayout(), mixed); err == nil || !strings.Contains(err.Error(), "/dev/nvme2n1 of 4096") {
 		t.Errorf("mixed sectors: %v", err)
 	}
