@@ -74,7 +74,7 @@ func (s *Store) checkpoint(ctx context.Context, id uint64, offset []byte, portab
 		return nil, err
 	}
 	s.uploads.nextID = id + 1
-	job := &upload{began: began, db: s.db, manifest: &archive.Manifest{
+	job := &upload{began: began, manifest: &archive.Manifest{
 		Job: config.Job, Operator: config.Operator, Peers: config.Peers,
 		ID: id, Slot: config.Slot, Slots: config.Slots,
 		Time: config.Now().UTC(), Form: archive.Portable, Offset: bytes.Clone(offset), States: s.describeStates(),
@@ -86,7 +86,7 @@ func (s *Store) checkpoint(ctx context.Context, id uint64, offset []byte, portab
 		job.snapshot, err = s.db.Snapshot()
 	default:
 		job.manifest.Form = s.workspace.Format()
-		err = s.db.Checkpoint(ctx, s.localFolder(id))
+		job.capture, err = s.db.Capture(ctx)
 	}
 	if err != nil {
 		s.uploads.leave()
@@ -96,11 +96,11 @@ func (s *Store) checkpoint(ctx context.Context, id uint64, offset []byte, portab
 	return s.uploads.start(ctx, job), nil
 }
 
-// upload is a part that has been fixed: as a snapshot if it is portable, else in a local folder.
+// upload is a part that has been fixed: as a snapshot if it is portable, else as a capture.
 type upload struct {
 	manifest *archive.Manifest
 	snapshot engine.Snapshot
-	db       engine.DB
+	capture  engine.Capture
 	began    time.Time
 	pause    time.Duration
 }

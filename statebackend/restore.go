@@ -1,13 +1,13 @@
 package statebackend
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -76,6 +76,7 @@ func (s *Store) restore(ctx context.Context) error {
 		return fmt.Errorf("no checkpoint can be restored; to start empty, delete them or use another job name: %w", errors.Join(result.Skipped...))
 	}
 	s.uploads.nextID = result.NextID
+	s.local.keepOnly("")
 	return s.startEmpty(ctx)
 }
 
@@ -85,19 +86,28 @@ func (s *Store) finishRestore(parts []*archive.Manifest) {
 	for _, part := range parts {
 		result.Offsets = append(result.Offsets, part.Offset)
 	}
+	if s.db == nil {
+		s.local.keepOnly(s.reusedCopy)
+		s.uploads.held[result.ID] = func() { s.local.removeFile(s.reusedCopy) }
+	}
 	if len(parts) == s.config.Slots {
 		result.Offset = parts[s.config.Slot].Offset
 	} else if first := parts[0].Offset; !slices.ContainsFunc(result.Offsets, func(o []byte) bool { return string(o) != string(first) }) {
 		result.Offset = first
 	}
-	// A native restore has gathered its files in a folder of this run's.
-	gathered := s.uploads.base != nil
-	_ = s.pruneLocal(func(id uint64, own bool) bool { return id == result.ID && own == gathered })
 }
 
-func (s *Store) startEmpty(ctx context.Context) (err error) {
-	if s.workspace != nil {
-		s.db, err = s.workspace.Start(ctx, "")
+func (s *Store) startEmpty(ctx context.Context) error {
+	if s.workspace == nil {
+		return nil
+	}
+	return s.start(ctx, nil)
+}
+
+// start opens the engine on just these files.
+func (s *Store) start(ctx context.Context, files []archive.File) (err error) {
+	if err = s.gather(ctx, s.workspace.Working(), files); err == nil {
+		s.db, err = s.workspace.Start(ctx)
 	}
 	return err
 }
@@ -124,46 +134,56 @@ func (s *Store) isNative(part *archive.Manifest) bool {
 }
 
 // restoreFiles starts the engine on a part's own files, so the next checkpoint is incremental.
-func (s *Store) restoreFiles(ctx context.Context, part *archive.Manifest) (err error) {
-	if err = s.gather(ctx, part); err == nil {
-		s.db, err = s.workspace.Start(ctx, s.localFolder(part.ID))
-	}
-	if err != nil {
-		s.removeLocal(part.ID)
+func (s *Store) restoreFiles(ctx context.Context, part *archive.Manifest) error {
+	if err := s.start(ctx, part.Files); err != nil {
 		return err
 	}
 	s.adopt(part.States)
 	s.uploads.setBase(part)
+	s.uploads.held[part.ID] = s.db.ReleaseInitial
 	return nil
 }
 
-// gather puts a part's files in its local folder.
-func (s *Store) gather(ctx context.Context, part *archive.Manifest) error {
-	folder := s.localFolder(part.ID)
-	var fetched, reused atomic.Int64
+// gather makes a folder hold just these files. It fetches those that are not there already.
+func (s *Store) gather(ctx context.Context, folder engine.Folder, files []archive.File) error {
+	names, err := folder.List()
+	if err != nil {
+		return err
+	}
+	missing := map[string]archive.File{}
+	for _, f := range files {
+		missing[f.Name] = f
+	}
+	for _, name := range names {
+		// A name proves nothing: the engine may have used it again since the checkpoint.
+		if f, ok := missing[name]; ok && checkFile(ctx, folder.Open, name, f, nil) == nil {
+			delete(missing, name)
+			s.restored.ReusedBytes += f.Size
+		} else if err := ctx.Err(); err != nil {
+			return err
+		} else if err := folder.Remove(name); err != nil {
+			return err
+		}
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(archive.Transfers)
-	for _, f := range part.Files {
+	for _, f := range missing {
+		s.restored.FetchedBytes += f.Size
 		group.Go(func() error {
-			if from := s.findLocal(ctx, f); from != "" && s.local.Link(from, folder, f.Name) == nil {
-				reused.Add(f.Size)
-				return nil
-			}
-			fetched.Add(f.Size)
-			return s.uploads.archive.Get(ctx, f, func(r io.Reader) error {
-				w, err := s.local.Create(folder, f.Name)
-				if err != nil {
-					return err
-				}
-				_, err = io.Copy(w, r)
-				return errors.Join(err, w.Close())
-			})
+			return s.uploads.archive.Get(ctx, f, func(r io.Reader) error { return folder.Write(f.Name, r) })
 		})
 	}
-	err := group.Wait()
-	s.restored.FetchedBytes += fetched.Load()
-	s.restored.ReusedBytes += reused.Load()
-	return err
+	return group.Wait()
+}
+
+// checkFile passes a local file to use, which may be nil, and compares it with f.
+func checkFile(ctx context.Context, open func(string) (io.ReadCloser, error), name string, f archive.File, use func(io.Reader) error) error {
+	r, err := open(name)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	return archive.Check(ctx, f, r, use)
 }
 
 // restoreRecords copies this slot's records from a part.
@@ -201,20 +221,24 @@ func (s *Store) restoreRecords(ctx context.Context, part *archive.Manifest) erro
 	case part.Form == archive.Portable:
 		return s.readPortable(ctx, part.Files[0], take)
 	case s.isNative(part):
-		defer s.removeLocal(part.ID)
-		if err := s.gather(ctx, part); err != nil {
-			return err
+		scratch := s.workspace.Scratch()
+		err := s.gather(ctx, scratch, part.Files)
+		if err == nil {
+			err = s.workspace.ReadScratch(ctx, spans, take)
 		}
-		return s.workspace.Read(ctx, s.localFolder(part.ID), spans, take)
+		return cmp.Or(err, s.gather(ctx, scratch, nil))
 	}
 	return fmt.Errorf("it is in the %s engine's own form; restore it there and call PortableCheckpoint", part.Form)
 }
 
 func (s *Store) readPortable(ctx context.Context, f archive.File, take func(key, value []byte) error) error {
 	read := func(r io.Reader) error { return archive.ReadRecords(r, take) }
-	if folder := s.findLocal(ctx, f); folder != "" {
-		s.restored.ReusedBytes += f.Size
-		return s.readLocal(ctx, folder, f, read)
+	for _, name := range s.local.list() {
+		if checkFile(ctx, s.local.open, name, f, nil) == nil {
+			s.restored.ReusedBytes += f.Size
+			s.reusedCopy = name
+			return checkFile(ctx, s.local.open, name, f, read)
+		}
 	}
 	s.restored.FetchedBytes += f.Size
 	return s.uploads.archive.Get(ctx, f, read)

@@ -25,11 +25,12 @@ type Store struct {
 
 	workspace engine.Workspace // nil on the heap
 	db        engine.DB        // nil on the heap
-	local     engine.Local     // nil without a directory
+	local     localCopies      // of a heap store with a directory
 	heapBytes atomic.Int64
 
-	restored Restored
-	uploads  uploader
+	restored   Restored
+	reusedCopy string // the local copy that the restore read, if any
+	uploads    uploader
 
 	mu    sync.Mutex
 	stats Stats
@@ -69,17 +70,18 @@ func (s *Store) open(ctx context.Context) (err error) {
 		if s.workspace, err = config.Engine.Attach(ctx, params); err != nil {
 			return err
 		}
-		s.local, s.stats.Engine = s.workspace.Local(), s.workspace.Format()
+		s.stats.Engine = s.workspace.Format()
 	} else if config.Dir != "" {
-		s.local = newLocalDir(config.Dir)
+		s.local = newLocalCopies(config.Dir, s.run)
 	}
 	switch {
 	case config.Checkpoints != nil:
 		return s.restore(ctx)
 	case s.workspace != nil:
-		if s.db, err = s.workspace.Resume(ctx); err != nil {
+		if s.db, err = s.workspace.Start(ctx); err != nil {
 			return err
 		}
+		s.db.ReleaseInitial()
 		return s.loadSchema()
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"time"
 
@@ -32,14 +33,14 @@ type uploader struct {
 	last   *Pending
 
 	// These belong to the part whose turn it is.
-	base   map[string]archive.File // the files of the previous part, by name
-	prevID uint64
+	base map[string]archive.File // the files of the previous part, by name
+	held map[uint64]func()       // lets go of the local files of a part, by its id
 }
 
 func (u *uploader) init(s *Store) {
 	u.store, u.archive = s, archive.New(s.config.Checkpoints, s.config.Job, s.config.Operator)
 	u.closing, u.close = context.WithCancel(context.Background())
-	u.pending = make(chan struct{}, maxPending)
+	u.pending, u.held = make(chan struct{}, maxPending), map[uint64]func(){}
 }
 
 func (u *uploader) admit(ctx context.Context) error {
@@ -80,12 +81,18 @@ func (u *uploader) start(ctx context.Context, job *upload) *Pending {
 			<-previous.done
 		}
 		m := job.manifest
+		release := func() { u.store.local.remove(m.ID) }
+		if job.capture != nil {
+			release = job.capture.Release
+		}
 		if err := u.put(ctx, job); err != nil {
+			release()
 			p.err = fmt.Errorf("checkpoint %d: %w", m.ID, cmp.Or(context.Cause(ctx), err))
 			u.store.count(func(stats *Stats) { stats.FailedCheckpoints++ })
 			return
 		}
 		u.setBase(m)
+		u.held[m.ID] = release
 		p.part = describePart(m)
 		duration := time.Since(job.began)
 		cleanupErr := u.retire(ctx, m.ID)
@@ -115,14 +122,10 @@ func (u *uploader) put(ctx context.Context, job *upload) error {
 		return err
 	}
 	// The files stay even if this fails, since the manifest may have arrived all the same.
-	if err = u.archive.Commit(ctx, m); err != nil {
-		u.store.removeLocal(m.ID)
-	}
-	return err
+	return u.archive.Commit(ctx, m)
 }
 
 func (u *uploader) abandon(ctx context.Context, m *archive.Manifest) {
-	u.store.removeLocal(m.ID)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonTimeout)
 	defer cancel()
 	for _, f := range m.Files {
@@ -137,7 +140,7 @@ func (u *uploader) putPortable(ctx context.Context, job *upload) error {
 	reader, writer := io.Pipe()
 	written := make(chan error, 1)
 	go func() {
-		local := u.store.createLocalCopy(m.ID)
+		local := u.store.local.create(m.ID)
 		err := archive.WriteRecords(io.MultiWriter(writer, local), job.snapshot.Each)
 		job.snapshot.Release()
 		local.finish()
@@ -153,28 +156,23 @@ func (u *uploader) putPortable(ctx context.Context, job *upload) error {
 }
 
 func (u *uploader) putNative(ctx context.Context, job *upload) error {
-	m, local, folder := job.manifest, u.store.local, u.store.localFolder(job.manifest.ID)
+	m, names := job.manifest, job.capture.Names()
 	// A file counts as stored only if it still is: a coordinator may have restarted since.
 	stored, err := u.archive.Scan(ctx)
 	if err != nil {
 		return err
 	}
-	names, err := local.Files(folder)
-	if err != nil {
-		return err
-	}
-	slices.Sort(names)
 	m.Files = make([]archive.File, len(names))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(archive.Transfers)
 	for i, name := range names {
-		shared := job.db.Immutable(name)
+		shared := job.capture.Immutable(name)
 		if f, ok := u.base[name]; ok && shared && stored.Has(f) {
 			m.Files[i] = f
 			continue
 		}
 		group.Go(func() error {
-			r, err := local.Open(folder, name)
+			r, err := job.capture.Open(name)
 			if err != nil {
 				return err
 			}
@@ -192,35 +190,31 @@ func (u *uploader) putNative(ctx context.Context, job *upload) error {
 	return err
 }
 
-// retire deletes the local copies that no restart would use, and old checkpoints if this part was
-// the one to complete its checkpoint.
+// retire lets go of the local files that no restart would use, and deletes old checkpoints if this
+// part was the one to complete its checkpoint.
 func (u *uploader) retire(ctx context.Context, id uint64) error {
 	config := u.store.config
+	var complete []uint64
 	catalog, err := u.archive.Scan(ctx)
-	if err != nil {
-		return err
-	}
-	complete, err := catalog.Complete(ctx, config.Peers)
-	if err != nil {
-		return err
+	if err == nil {
+		complete, err = catalog.Complete(ctx, config.Peers)
 	}
 	var newest uint64
 	if len(complete) > 0 {
 		newest = complete[0]
 	}
-	// The previous part's checkpoint may yet complete before this one's does.
-	oldestOwn := u.prevID
-	if newest >= id {
-		oldestOwn = id
+	held := slices.Sorted(maps.Keys(u.held))
+	for i, old := range held {
+		// The previous part's checkpoint may yet complete before this one's does.
+		if old < newest || old != newest && i < len(held)-2 {
+			u.held[old]()
+			delete(u.held, old)
+		}
 	}
-	u.prevID = id
-	err = u.store.pruneLocal(func(localID uint64, own bool) bool {
-		return own && localID >= oldestOwn || localID == newest && newest < id
-	})
 	// With peers, the last part may be another operator's, and then nobody here would ever see the
 	// newest checkpoint complete. Any that this run took part in will do.
 	if newest < u.store.restored.NextID || newest != id && len(config.Peers) == 0 {
 		return err
 	}
-	return cmp.Or(catalog.Retire(ctx, complete[:min(len(complete), config.Keep)]), err)
+	return catalog.Retire(ctx, complete[:min(len(complete), config.Keep)])
 }

@@ -22,31 +22,37 @@ type Params struct {
 type Workspace interface {
 	// Format names the engine, and the form of its native checkpoints.
 	Format() string
-	// Local holds copies of recent checkpoints.
-	Local() Local
-	// Resume opens the working files as they are.
-	Resume(ctx context.Context) (DB, error)
-	// Start replaces the working files with the native checkpoint in a local folder, or with
-	// nothing if folder is "".
-	Start(ctx context.Context, folder string) (DB, error)
-	// Read yields the records with lower <= key < upper, for each of the spans, from the native
-	// checkpoint in a local folder.
-	Read(ctx context.Context, folder string, spans []Span, yield func(key, value []byte) error) error
+	// Working holds the DB's files. They may be changed only while no DB is open.
+	Working() Folder
+	// Start opens the working files, or an empty DB if there are none.
+	Start(ctx context.Context) (DB, error)
+	// Scratch holds another slot's native checkpoint while ReadScratch yields the records that it
+	// has within the spans.
+	Scratch() Folder
+	ReadScratch(ctx context.Context, spans []Span, yield func(key, value []byte) error) error
 	Close() error
 }
 
 // Span is the keys from Lower up to, but without, Upper.
 type Span struct{ Lower, Upper []byte }
 
-// Local is a set of flat folders on the store's own disks.
-type Local interface {
-	Folders() ([]string, error)
-	Files(folder string) ([]string, error)
-	Open(folder, file string) (io.ReadCloser, error)
-	// Create and Link make the folder if need be.
-	Create(folder, file string) (io.WriteCloser, error)
-	Link(fromFolder, toFolder, file string) error
-	Remove(folder string) error
+// Folder is the engine's files in one directory.
+type Folder interface {
+	List() ([]string, error)
+	Open(name string) (io.ReadCloser, error)
+	Write(name string, content io.Reader) error
+	Remove(name string) error
+}
+
+// Capture is a native checkpoint. Its methods are safe for concurrent use.
+type Capture interface {
+	Names() []string
+	Open(name string) (io.ReadCloser, error)
+	// Immutable reports whether a file keeps its content for as long as its name.
+	Immutable(name string) bool
+	// Release lets the files go. Until then they stay among the working files, even after Close,
+	// where a restart finds them.
+	Release()
 }
 
 // KV is an ordered map of bytes. It keeps no slice that it is given, and a slice that it hands out
@@ -60,7 +66,7 @@ type KV interface {
 	Scan(prefix, from []byte, yield func(key, value []byte) bool) error
 }
 
-// DB is an open store. Only Size is safe for concurrent use.
+// DB is an open store. Only Size and ReleaseInitial are safe for concurrent use.
 type DB interface {
 	KV
 	// Append adds to a value without reading it.
@@ -70,11 +76,12 @@ type DB interface {
 	Cached() KV
 	// Snapshot fixes the present records, for another goroutine to read.
 	Snapshot() (Snapshot, error)
-	// Checkpoint links the present records into a new local folder.
-	Checkpoint(ctx context.Context, folder string) error
-	// Immutable reports whether a checkpoint's file keeps its content for as long as its name.
-	Immutable(file string) bool
+	// Capture fixes the present records as files.
+	Capture(ctx context.Context) (Capture, error)
 	Size() int64
+	// ReleaseInitial lets go of the files that the DB started on, which it keeps as a Capture would.
+	// It must be called at most once, from any goroutine.
+	ReleaseInitial()
 	// Close first writes out what is only in memory, if save is set.
 	Close(save bool) error
 }

@@ -1,0 +1,8 @@
+.PHONY: bench-state
+
+# The state backends' targets: docs/benchmarks/state.md. It takes about three minutes.
+bench-state:
+	go test ./statebackend -run '^$$' -bench '^BenchmarkUpdate$$' -benchtime 3s
+	go test ./statebackend -run '^$$' -bench 'UpdateLatency|HeapAgainstMap|SnapshotPause|IncrementalCheckpoint' -benchtime 1x
+	go test ./statebackend -run '^$$' -bench ArrivalLatency -benchtime 1x
+	go test ./statebackend/pebblestate -run '^$$' -bench LargeState -benchtime 1x

@@ -1,0 +1,58 @@
+package pebblestate
+
+import (
+	"context"
+	"io"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/allocd/allocd/statebackend/internal/engine"
+)
+
+// capture is a Pebble checkpoint: tables that stay where they are, and a few small files in memory.
+type capture struct {
+	files  *storeFS
+	small  folder
+	names  []string
+	tables []string
+}
+
+func (d *db) Capture(ctx context.Context) (engine.Capture, error) {
+	if err := d.flush(ctx); err != nil {
+		return nil, err
+	}
+	c := &capture{files: d.files, small: folder{vfs.NewMem(), d.files.captureDir}}
+	finished := make(chan struct{})
+	err := d.health.guard(ctx, func() error {
+		defer close(finished)
+		return d.whileOpen(func() error {
+			return d.files.capturing(c, func() error { return d.pebble.Checkpoint(c.small.path) })
+		})
+	})
+	if err == nil {
+		c.names, err = c.small.List()
+	}
+	if err != nil {
+		go func() {
+			<-finished
+			c.Release()
+		}()
+		return nil, err
+	}
+	c.names = slices.Sorted(slices.Values(append(c.names, c.tables...)))
+	return c, nil
+}
+
+func (d *db) ReleaseInitial() { d.initial() }
+
+func (c *capture) Names() []string            { return c.names }
+func (c *capture) Immutable(name string) bool { return isTable(name) }
+func (c *capture) Release()                   { c.files.release(c.tables) }
+
+func (c *capture) Open(name string) (io.ReadCloser, error) {
+	if isTable(name) {
+		return c.files.home.Open(name)
+	}
+	return c.small.Open(name)
+}

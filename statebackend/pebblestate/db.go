@@ -1,0 +1,268 @@
+package pebblestate
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/allocd/allocd/statebackend/internal/engine"
+)
+
+const (
+	// maxRecord keeps well below the 4 GiB at which Pebble panics.
+	maxRecord = 1 << 30
+	// recordOverhead is about what a memtable spends on a record besides its bytes.
+	recordOverhead = 40
+	closeTimeout   = 30 * time.Second
+)
+
+// db is an open Pebble store.
+type db struct {
+	pebble  *pebble.DB
+	health  *health
+	files   *storeFS
+	memory  *share
+	cache   *cache
+	initial func() // releases the tables that the store started on
+
+	value        []byte
+	iterators    map[*pebble.Iterator]struct{}
+	unpaced      int64 // bytes written since pace last looked
+	maxSublevels int
+
+	// life lets other goroutines use pebble, which panics once it is closed.
+	life      sync.RWMutex
+	closing   chan struct{}
+	size      atomic.Int64
+	memTables atomic.Int64
+}
+
+func (d *db) Cached() engine.KV { return d.cache }
+func (d *db) Size() int64       { return d.size.Load() }
+
+func (d *db) Get(key []byte) ([]byte, bool, error) {
+	if err := d.health.err(); err != nil {
+		return nil, false, err
+	}
+	value, closer, err := d.pebble.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) {
+		return nil, false, nil
+	} else if err != nil {
+		return nil, false, d.health.check(err)
+	}
+	d.value = append(d.value[:0], value...)
+	return d.value, true, closer.Close()
+}
+
+func (d *db) Set(key, value []byte) error {
+	if err := d.admit(1, len(key)+len(value)); err != nil {
+		return err
+	}
+	return d.health.check(d.pebble.Set(key, value, pebble.NoSync))
+}
+
+func (d *db) Append(key, suffix []byte) error {
+	if err := d.admit(1, len(key)+len(suffix)); err != nil {
+		return err
+	}
+	return d.health.check(d.pebble.Merge(key, suffix, pebble.NoSync))
+}
+
+func (d *db) Delete(key []byte) error {
+	if err := d.admit(1, len(key)); err != nil {
+		return err
+	}
+	return d.health.check(d.pebble.Delete(key, pebble.NoSync))
+}
+
+// admit comes before every write.
+func (d *db) admit(records, bytes int) error {
+	if bytes > maxRecord {
+		return fmt.Errorf("a key and value of %s are over the limit of 1 GiB; use a map state", engine.Size(int64(bytes)))
+	}
+	if d.unpaced += int64(bytes + records*recordOverhead); d.unpaced < d.memory.memTable/4 {
+		return d.health.err()
+	}
+	d.unpaced = 0
+	return d.health.guard(context.Background(), d.pace)
+}
+
+// pace waits while flushes or compactions are behind.
+func (d *db) pace() error {
+	for wait := time.Millisecond; d.measure() && d.health.err() == nil; wait = min(2*wait, 16*time.Millisecond) {
+		time.Sleep(wait)
+	}
+	return nil
+}
+
+// measure updates the sizes, and reports whether writes should wait.
+func (d *db) measure() (behind bool) {
+	_ = d.whileOpen(func() error {
+		m := d.pebble.Metrics()
+		d.size.Store(m.Total().TablesSize)
+		memTables := int64(m.MemTable.Size + m.MemTable.ZombieSize)
+		d.memory.used.Add(memTables - d.memTables.Swap(memTables))
+		// Pebble flushes once the full memtables amount to half of one of full size.
+		behind = m.MemTable.Count > 2 && int64(m.MemTable.Size) > 2*d.memory.memTable || int(m.Levels[0].Sublevels) >= d.maxSublevels
+		return nil
+	})
+	return behind
+}
+
+func (d *db) watch() {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			d.measure()
+		case <-d.closing:
+			return
+		}
+	}
+}
+
+func (d *db) whileOpen(call func() error) error {
+	d.life.RLock()
+	defer d.life.RUnlock()
+	select {
+	case <-d.closing:
+		return pebble.ErrClosed
+	default:
+		return call()
+	}
+}
+
+// prefixEnd returns the first key after all that have a prefix, or nil if there is none.
+func prefixEnd(prefix []byte) []byte {
+	for i := len(prefix) - 1; i >= 0; i-- {
+		if prefix[i] != 0xff {
+			return append(prefix[:i:i], prefix[i]+1)
+		}
+	}
+	return nil
+}
+
+func (d *db) Scan(prefix, from []byte, yield func(key, value []byte) bool) error {
+	if bytes.Compare(from, prefix) < 0 {
+		from = prefix
+	}
+	return d.scan(&pebble.IterOptions{LowerBound: from, UpperBound: prefixEnd(prefix)}, yield)
+}
+
+func (d *db) scan(bounds *pebble.IterOptions, yield func(key, value []byte) bool) (err error) {
+	if err := d.health.err(); err != nil {
+		return err
+	}
+	it, err := d.pebble.NewIter(bounds)
+	if err != nil {
+		return d.health.check(err)
+	}
+	// Close takes the iterator over if yield closes the store.
+	d.iterators[it] = struct{}{}
+	defer func() {
+		if _, open := d.iterators[it]; open {
+			delete(d.iterators, it)
+			err = d.health.check(cmp.Or(err, it.Close()))
+		}
+	}()
+	return walk(it, yield)
+}
+
+func walk(it *pebble.Iterator, yield func(key, value []byte) bool) error {
+	for it.First(); it.Valid(); it.Next() {
+		value, err := it.ValueAndErr()
+		if err != nil || !yield(it.Key(), value) {
+			return err
+		}
+	}
+	return it.Error()
+}
+
+func (d *db) Snapshot() (engine.Snapshot, error) {
+	if err := d.cache.writeBack(); err != nil {
+		return engine.Snapshot{}, err
+	}
+	it, err := d.pebble.NewIter(nil)
+	if err != nil {
+		return engine.Snapshot{}, d.health.check(err)
+	}
+	return engine.Snapshot{
+		Each: func(yield func(key, value []byte) error) (err error) {
+			walkErr := walk(it, func(key, value []byte) bool {
+				err = yield(key, value)
+				return err == nil
+			})
+			return cmp.Or(err, d.health.check(walkErr))
+		},
+		Release: func() { _ = it.Close() }, // Each has reported its error
+	}, nil
+}
+
+// flush puts every write into a table. Without a log, Pebble's checkpoint and Close drop the rest.
+func (d *db) flush(ctx context.Context) error {
+	if err := d.cache.writeBack(); err != nil {
+		return err
+	}
+	return d.health.guard(ctx, func() error {
+		var flushed <-chan struct{}
+		err := d.whileOpen(func() (err error) {
+			flushed, err = d.pebble.AsyncFlush()
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		select {
+		case <-flushed:
+			d.measure()
+			return nil
+		case <-d.closing:
+			return pebble.ErrClosed
+		}
+	})
+}
+
+func (d *db) Close(save bool) (err error) {
+	if save {
+		err = d.flush(context.Background())
+	}
+	for it := range d.iterators {
+		_ = it.Close() // nobody is reading it any more
+	}
+	clear(d.iterators)
+	d.cache.free()
+	close(d.closing)
+	// Whatever of Pebble still runs must not touch the files of the directory's next user.
+	defer d.files.fence()
+	closed := make(chan error, 1)
+	go func() {
+		d.life.Lock()
+		defer d.life.Unlock()
+		d.memory.used.Add(-d.memTables.Swap(0))
+		if d.pebble == nil {
+			closed <- nil
+		} else {
+			closed <- d.pebble.Close()
+		}
+	}()
+	if d.health.fatal.Load() {
+		return err
+	}
+	select {
+	case closeErr := <-closed:
+		if d.health.err() == nil { // otherwise it only repeats the failure
+			err = cmp.Or(err, closeErr)
+		}
+	case <-time.After(closeTimeout):
+		err = cmp.Or(err, fmt.Errorf("%s did not close within %v; is its disk hung?", d.files.home.path, closeTimeout))
+	}
+	return err
+}

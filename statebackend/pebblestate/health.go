@@ -1,0 +1,102 @@
+package pebblestate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/allocd/allocd/statebackend/internal/engine"
+)
+
+// Pebble retries a failed flush or compaction at once and for ever. Here it waits between tries, and
+// the store fails if that many in a row do.
+const (
+	retryPause = 100 * time.Millisecond
+	maxRetries = 30
+)
+
+// health turns what Pebble would exit or spin for into an error. A store that has failed stays so.
+type health struct {
+	log     *slog.Logger
+	cause   atomic.Pointer[error]
+	failed  chan struct{}
+	fatal   atomic.Bool // one of Pebble's goroutines is gone, so its Close may never return
+	retries atomic.Int32
+}
+
+func newHealth(log *slog.Logger) *health { return &health{log: log, failed: make(chan struct{})} }
+
+func (h *health) err() error {
+	if cause := h.cause.Load(); cause != nil {
+		return *cause
+	}
+	return nil
+}
+
+// check fails the store if err is not nil, and returns the first cause.
+func (h *health) check(err error) error {
+	if err == nil {
+		return nil
+	}
+	cause := fmt.Errorf("%w: %w; check the disk, then close the store and open it again", engine.ErrFailed, err)
+	if h.cause.CompareAndSwap(nil, &cause) {
+		close(h.failed)
+	}
+	return h.err()
+}
+
+// guard runs a call that waits on Pebble's files or locks, and stops waiting if the store fails.
+func (h *health) guard(ctx context.Context, call func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- h.check(call()) }()
+	select {
+	case err := <-done:
+		return err
+	case <-h.failed:
+		return h.err()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (h *health) Infof(string, ...any) {}
+
+func (h *health) Errorf(format string, args ...any) { h.log.Error(fmt.Sprintf(format, args...)) }
+
+// Fatalf must not return. Ending only the goroutine runs its deferred unlocks.
+func (h *health) Fatalf(format string, args ...any) {
+	h.fatal.Store(true)
+	h.log.Error("Pebble has stopped", "error", h.check(fmt.Errorf(format, args...)))
+	runtime.Goexit()
+}
+
+func (h *health) listener() *pebble.EventListener {
+	progress := func(err error) {
+		if err == nil {
+			h.retries.Store(0)
+		}
+	}
+	return &pebble.EventListener{
+		DataCorruption: func(info pebble.DataCorruptionInfo) { _ = h.check(fmt.Errorf("%s: %w", info.Path, info.Details)) },
+		FlushEnd:       func(info pebble.FlushInfo) { progress(info.Err) },
+		CompactionEnd:  func(info pebble.CompactionInfo) { progress(info.Err) },
+		BackgroundError: func(err error) {
+			if errors.Is(err, pebble.ErrCancelledCompaction) {
+				return
+			}
+			switch h.retries.Add(1) {
+			case 1:
+				h.log.Warn("Pebble cannot flush or compact, and will try again", "error", err)
+			case maxRetries:
+				_ = h.check(err)
+			}
+			time.Sleep(retryPause)
+		},
+	}
+}

@@ -1,0 +1,83 @@
+package pebblestate
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/allocd/allocd/statebackend/internal/engine"
+)
+
+// How a budget is divided. The write-back caches are on the Go heap, which grows to twice what is
+// live; the rest covers that, compactions and open tables.
+const (
+	defaultBudget    = 256 << 20
+	blockPercent     = 55 // Pebble takes its memtables out of this
+	memTablePercent  = 30
+	writeBackPercent = 15
+
+	minMemTable, maxMemTable = 256 << 10, 64 << 20
+	// A store has a memtable that fills, one that is being flushed, and one to use again.
+	memTablesPerStore = 3
+)
+
+// pool is the memory of all the stores on one budget.
+type pool struct {
+	bytes  int64
+	blocks *pebble.Cache
+	stores atomic.Int64
+	used   atomic.Int64 // by memtables and write-back caches
+
+	mu            sync.Mutex
+	memTableSpace int64 // that no store has claimed
+}
+
+func newPool(bytes int64) engine.Pool {
+	return &pool{bytes: bytes, blocks: pebble.NewCache(bytes / 100 * blockPercent), memTableSpace: bytes / 100 * memTablePercent}
+}
+
+func (p *pool) Used() int64 { return p.blocks.Size() + p.used.Load() }
+func (p *pool) Close()      { p.blocks.Unref() }
+
+func (p *pool) writeBackBytes() int64 { return p.bytes / 100 * writeBackPercent }
+
+// share is one store's part of a pool.
+type share struct {
+	*pool
+	budget   *engine.Budget
+	memTable int64
+}
+
+// join claims a sixth of the memtable space that is left, since a memtable's size is fixed when its
+// store opens and nobody knows how many stores will follow.
+func join(budget *engine.Budget) (*share, error) {
+	if budget == nil {
+		budget = &engine.Budget{Limit: defaultBudget}
+	}
+	p := budget.Join(newPool).(*pool)
+	p.mu.Lock()
+	memTable := min(max(p.memTableSpace/6/memTablesPerStore, minMemTable), maxMemTable)
+	fits := memTable*memTablesPerStore <= p.memTableSpace
+	if fits {
+		p.memTableSpace -= memTable * memTablesPerStore
+		p.stores.Add(1)
+	}
+	p.mu.Unlock()
+	if !fits {
+		budget.Refuse()
+		budget.Leave()
+		return nil, fmt.Errorf("%w: %s cannot hold the write buffers of %d Pebble stores; allow at least 4 MiB for each",
+			engine.ErrOverBudget, engine.Size(p.bytes), p.stores.Load()+1)
+	}
+	return &share{p, budget, memTable}, nil
+}
+
+func (s *share) leave() {
+	s.mu.Lock()
+	s.memTableSpace += s.memTable * memTablesPerStore
+	s.stores.Add(-1)
+	s.mu.Unlock()
+	s.budget.Leave()
+}

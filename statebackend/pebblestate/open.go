@@ -1,0 +1,94 @@
+package pebblestate
+
+import (
+	"context"
+	"io"
+	"math"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+)
+
+// layout returns the options that Options.Tune may change.
+func layout() *pebble.Options {
+	o := &pebble.Options{
+		FormatMajorVersion: pebble.FormatTableFormatV6,
+		// Each checkpoint flushes, and a compaction makes the next one store the rewritten tables.
+		// This lets four flushes gather first.
+		L0CompactionThreshold: 8,
+		// Every checkpoint stores the whole manifest.
+		MaxManifestFileSize: 256 << 10,
+	}
+	o.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	return o
+}
+
+func open(options Options, memory *share, f folder, readOnly bool) (*db, error) {
+	initial, err := f.List()
+	if err != nil {
+		return nil, err
+	}
+	d := &db{
+		health: newHealth(options.Logger.With("dir", f.path)), memory: memory, files: newStoreFS(f),
+		iterators: map[*pebble.Iterator]struct{}{}, closing: make(chan struct{}),
+	}
+	d.cache = newCache(d)
+	// Held before Pebble starts, because it may compact them at once.
+	d.initial = d.files.hold(slices.DeleteFunc(initial, func(name string) bool { return !isTable(name) }))
+
+	o := layout()
+	if options.Tune != nil {
+		options.Tune(o)
+	}
+	o.FS, o.Logger, o.LoggerAndTracer, o.EventListener = d.files, d.health, nil, d.health.listener()
+	o.Comparer, o.Merger = pebble.DefaultComparer, &pebble.Merger{Name: pebble.DefaultMerger.Name, Merge: newConcatenation}
+	o.Cache, o.MemTableSize = memory.blocks, uint64(memory.memTable)
+	o.DisableWAL, o.ReadOnly = true, readOnly
+	// Pebble's own stalls would outlast a failure. See db.pace.
+	o.MemTableStopWritesThreshold, o.L0StopWritesThreshold = math.MaxInt32, math.MaxInt32
+	d.maxSublevels = max(24, 2*o.L0CompactionThreshold)
+	err = d.health.guard(context.Background(), func() (err error) {
+		d.life.Lock()
+		defer d.life.Unlock()
+		d.pebble, err = pebble.Open(f.path, o)
+		return err
+	})
+	if err != nil {
+		_ = d.Close(false)
+		return nil, err
+	}
+	d.measure()
+	go d.watch()
+	return d, nil
+}
+
+// concatenation merges as Pebble's default does, so stock Pebble can read the store, but in linear
+// time: the default copies the whole value for each older operand.
+type concatenation struct {
+	older []byte // reversed
+	newer []byte
+}
+
+func newConcatenation(_, value []byte) (pebble.ValueMerger, error) {
+	return &concatenation{newer: slices.Clone(value)}, nil
+}
+
+func (c *concatenation) MergeNewer(value []byte) error {
+	c.newer = append(c.newer, value...)
+	return nil
+}
+
+func (c *concatenation) MergeOlder(value []byte) error {
+	c.older = append(c.older, value...)
+	slices.Reverse(c.older[len(c.older)-len(value):])
+	return nil
+}
+
+func (c *concatenation) Finish(bool) ([]byte, io.Closer, error) {
+	if len(c.older) == 0 {
+		return c.newer, nil, nil
+	}
+	slices.Reverse(c.older)
+	return append(c.older, c.newer...), nil, nil
+}
