@@ -27,6 +27,7 @@ func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 func Main(args []string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends a command that is slow to stop
 
 	root := Root()
 	root.SetArgs(args)
@@ -53,6 +54,7 @@ func Root() *cobra.Command {
 		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
 	})
 	root.AddCommand(
+		serveCommand(), runCommand(), statusCommand(), diskCommand(), releaseCommand(),
 		demo.Command(), bench.Command(), stripe.Command(), checkpointcmd.Command(), version.Command(),
 	)
 	return root

@@ -1,0 +1,70 @@
+package allocator
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/allocd/allocd/internal/crashpoint"
+)
+
+// Config sets up an Allocator. Every number and duration must be positive.
+type Config struct {
+	DataDir string
+	Disks   []DiskConfig
+	// Policy is "round-robin", "strict-round-robin", "least-load" or "random".
+	Policy string
+	// Seed makes the random policy repeatable, unless it is zero.
+	Seed uint64
+
+	LeaseTTL, Grace, RelocateAfter time.Duration
+	// A disk is probed every ProbeInterval, and is hung when it takes DiskTimeout to answer.
+	ProbeInterval, DiskTimeout time.Duration
+	// A disk is full from the fraction FullAbove of its space or inodes, until it is under UsableBelow.
+	FullAbove, UsableBelow float64
+	MaxLeases              int
+	// TaskGroup is a group that may use every lease, or nil.
+	TaskGroup *int
+
+	// Counter is the cluster's. When it is nil or fails, the embedded counter gives the ticket.
+	Counter Counter
+	// Meter measures the devices. When it is nil, their load is unknown.
+	Meter  Meter
+	Logger *slog.Logger
+
+	crash crashpoint.Hook
+}
+
+// DiskConfig is a directory to lease from.
+type DiskConfig struct {
+	Path   string
+	Labels []string
+	// Capacity is what the operator declares. A zero field is measured or learned.
+	Capacity Rate
+}
+
+// Counter hands out tickets. It bounds its own wait.
+type Counter interface {
+	Next(ctx context.Context) (uint64, error)
+}
+
+// Meter measures block devices. Resolve and Calibrate may hang with a disk; the others must not.
+type Meter interface {
+	// Resolve names the device behind a path and the physical disks beneath it, or nothing if unknown.
+	Resolve(path string) (device string, members []string)
+	// Sample is called about twice a second.
+	Sample(now time.Time)
+	// Read returns the latest figures of a device that has these members, or of one member.
+	Read(device string, members []string) Reading
+	// Calibrate measures the capacity of the disk that holds a directory.
+	Calibrate(ctx context.Context, dir string, duration time.Duration) (Rate, error)
+}
+
+// Reading is what a Meter knows of a device.
+type Reading struct {
+	Load *Load // nil if unknown
+	// Learned is the capacity that showed while the device was saturated. Peak is a lower bound of it.
+	Learned, Peak Rate
+	// Laggard is the member that holds the others back, if any.
+	Laggard string
+}

@@ -1,0 +1,202 @@
+package allocator
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/allocd/allocd/internal/policy"
+)
+
+const (
+	// A lease's shown rate follows the last few seconds. The one that plans its next start follows minutes.
+	shownWindow      = 3 * time.Second
+	rememberedWindow = 2 * time.Minute
+	// bytesPerOp turns bandwidth into IOPS, for slots that move much data in few requests.
+	bytesPerOp = 64 << 10
+	// maxRemembered bounds the slots whose load is remembered. The oldest are forgotten first.
+	maxRemembered = 4096
+)
+
+// usage is what the present holder of a lease has reported. Its methods accept nil.
+type usage struct {
+	at   time.Time
+	dirs []dirUsage
+	// ops and seconds both fade, so their quotient is a mean that favours the recent past.
+	ops, seconds float64
+}
+
+type dirUsage struct {
+	DirIO
+	rate Rate
+	// shunned is set once the holder has been told to put no more files there.
+	shunned bool
+}
+
+func (u *usage) of(disk string) (dirUsage, bool) {
+	if u != nil {
+		if i := slices.IndexFunc(u.dirs, func(dir dirUsage) bool { return dir.Disk == disk }); i >= 0 {
+			return u.dirs[i], true
+		}
+	}
+	return dirUsage{}, false
+}
+
+func (u *usage) rate() (sum Rate) {
+	if u != nil {
+		for _, dir := range u.dirs {
+			sum.IOPS += dir.rate.IOPS
+			sum.BytesPerSecond += dir.rate.BytesPerSecond
+		}
+	}
+	return sum
+}
+
+func (u *usage) cost() float64 { return u.rate().cost() }
+
+func (r Rate) cost() float64 { return max(r.IOPS, r.BytesPerSecond/bytesPerOp) }
+
+// takeReport turns a holder's counters into rates, and reports whether the lease's record has changed.
+func (a *Allocator) takeReport(l *lease, report []DirIO, now time.Time) (changed bool) {
+	if len(report) == 0 {
+		return false
+	}
+	last := l.usage
+	if last == nil {
+		last = &usage{at: l.taken}
+	}
+	next := &usage{at: now}
+	seconds := max(now.Sub(last.at).Seconds(), 1e-3)
+	var vacated []string
+	var cost float64
+	for _, id := range l.Disks {
+		i := slices.IndexFunc(report, func(dir DirIO) bool { return dir.Disk == id })
+		if i < 0 {
+			continue
+		}
+		d := a.disks[id]
+		dir := dirUsage{DirIO: report[i], shunned: d.Draining || !d.present()}
+		// The counters of a holder that outlived the daemon have no known start.
+		before, seen := last.of(id)
+		if seen || !l.taken.IsZero() {
+			rate := Rate{
+				(rise(before.ReadOps, dir.ReadOps) + rise(before.WriteOps, dir.WriteOps)) / seconds,
+				(rise(before.ReadBytes, dir.ReadBytes) + rise(before.WriteBytes, dir.WriteBytes)) / seconds,
+			}
+			cost += rate.cost()
+			d.movedBytes += uint64(rise(before.MovedBytes, dir.MovedBytes))
+			old := 0.0
+			if seen {
+				old = math.Exp(-seconds / shownWindow.Seconds())
+			}
+			dir.rate = Rate{old*before.rate.IOPS + (1-old)*rate.IOPS, old*before.rate.BytesPerSecond + (1-old)*rate.BytesPerSecond}
+		}
+		// Only a report that came after the advice shows that no new file is on its way there.
+		told := before.shunned || slices.Contains(l.Vacated, id)
+		isSpreadHome := id == l.Disks[0] && (l.Placement != Mirror || d.present())
+		if told && dir.shunned && dir.StoredBytes == 0 && dir.PinnedBytes == 0 && !isSpreadHome {
+			vacated = append(vacated, id)
+		}
+		next.dirs = append(next.dirs, dir)
+	}
+	if !last.at.IsZero() {
+		fade := math.Exp(-seconds / rememberedWindow.Seconds())
+		next.ops, next.seconds = fade*last.ops+cost*seconds, fade*last.seconds+seconds
+	}
+	changed = !slices.Equal(vacated, l.Vacated)
+	l.usage, l.Vacated = next, vacated
+	return changed
+}
+
+// rise takes a counter that has fallen to have started again.
+func rise(before, now uint64) float64 {
+	if now < before {
+		return float64(now)
+	}
+	return float64(now - before)
+}
+
+// slotLoad is the stored load of a slot's last run.
+type slotLoad struct {
+	Job      string    `json:"job"`
+	Operator string    `json:"operator"`
+	Slot     int       `json:"slot"`
+	IOPS     float64   `json:"iops"`
+	At       time.Time `json:"at"`
+}
+
+func (s slotLoad) owner() owner { return owner{jobOperator{s.Job, s.Operator}, s.Slot} }
+
+func (s slotLoad) key() string {
+	return fmt.Sprintf("%s%.16x", loadKey, sha256.Sum256(fmt.Appendf(nil, "%q%q%d", s.Job, s.Operator, s.Slot)))
+}
+
+// loadMemory has the remembered slots of each job.
+type loadMemory map[string]map[owner]slotLoad
+
+func (m loadMemory) recall(who owner) float64 { return m[who.job][who].IOPS }
+
+func (m loadMemory) put(s slotLoad) {
+	if m[s.Job] == nil {
+		m[s.Job] = map[owner]slotLoad{}
+	}
+	m[s.Job][s.owner()] = s
+}
+
+// evict forgets the oldest quarter if the memory is over its limit.
+func (m loadMemory) evict() (forgotten []slotLoad) {
+	size := 0
+	for _, job := range m {
+		size += len(job)
+	}
+	if size <= maxRemembered {
+		return nil
+	}
+	for _, job := range m {
+		for _, s := range job {
+			forgotten = append(forgotten, s)
+		}
+	}
+	slices.SortFunc(forgotten, func(a, b slotLoad) int { return a.At.Compare(b.At) })
+	forgotten = forgotten[:size/4]
+	for _, s := range forgotten {
+		if delete(m[s.Job], s.owner()); len(m[s.Job]) == 0 {
+			delete(m, s.Job)
+		}
+	}
+	return forgotten
+}
+
+// remember notes a lease's load for its job's next start.
+func (a *Allocator) remember(l *lease) {
+	if l.usage == nil || l.usage.ops == 0 {
+		return
+	}
+	s := slotLoad{Job: l.Job, Operator: l.Operator, Slot: l.Slot, IOPS: min(l.usage.ops/l.usage.seconds, 1e9), At: time.Now()}
+	a.memory.put(s)
+	a.journal.Put(s.key(), s)
+	for _, forgotten := range a.memory.evict() {
+		a.journal.Put(forgotten.key(), nil)
+	}
+}
+
+// plan adds what is remembered of an owner's job to a snapshot. A slot is still to come if it has
+// no lease; one that is kept or expired will come back to the disk that it has.
+func (a *Allocator) plan(s *policy.Snapshot, who owner, groups [][]*mount) {
+	job := a.memory[who.job]
+	for other, load := range job {
+		s.Typical += load.IOPS / float64(len(job))
+		switch l := a.owners[other]; {
+		case other == who:
+			s.Remembered = load.IOPS
+		case l == nil && a.placing[other] == nil:
+			s.Coming = append(s.Coming, load.IOPS)
+		case l != nil && l.state != Active:
+			if i := slices.IndexFunc(groups, func(group []*mount) bool { return slices.Contains(group, a.disks[l.Disks[0]].mount) }); i >= 0 {
+				s.Devices[i].Load.ExpectedIOPS += load.IOPS
+			}
+		}
+	}
+}

@@ -1,0 +1,116 @@
+package httpapi
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/json"
+	"io"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/gorilla/mux"
+
+	"github.com/allocd/allocd/allocator"
+	"github.com/allocd/allocd/internal/access"
+)
+
+func (a *api) grant(w http.ResponseWriter, r *http.Request) error {
+	request, err := decodeRequest(r.Body)
+	if err != nil {
+		return err
+	}
+	request.User = access.CallerOf(r.Context()).UID
+	start := time.Now()
+	lease, created, err := a.Allocator.Grant(r.Context(), request)
+	a.metrics.granted(time.Since(start), err)
+	if err != nil {
+		return err
+	}
+	if !created {
+		return reply(w, http.StatusOK, lease)
+	}
+	w.Header().Set("Location", "/v1/leases/"+lease.ID)
+	return reply(w, http.StatusCreated, lease)
+}
+
+func decodeRequest(body io.Reader) (allocator.Request, error) {
+	// Slot has no default, or tasks that all forgot it would share a directory.
+	var fields struct {
+		allocator.Request
+		Slot *int `json:"slot"`
+	}
+	if err := decode(body, &fields); err != nil {
+		return fields.Request, err
+	}
+	if fields.Slot == nil {
+		return fields.Request, invalid(`slot is missing; send a body like {"job":"pv","operator":"count","slot":3}`)
+	}
+	fields.Request.Slot = *fields.Slot
+	return fields.Request, nil
+}
+
+func (a *api) listLeases(w http.ResponseWriter, r *http.Request) error {
+	hottest, err := wholeParam(r, "hottest")
+	if err != nil {
+		return err
+	}
+	filter := allocator.Filter{Job: r.URL.Query().Get("job"), Disk: r.URL.Query().Get("disk")}
+	if hottest != nil {
+		filter.Hottest = int(*hottest)
+	}
+
+	// Written lease by lease, so that a long list is not held twice. A failed write means that the caller has gone.
+	startJSON(w, http.StatusOK)
+	out := bufio.NewWriterSize(w, 32<<10)
+	encoder := json.NewEncoder(out)
+	_, _ = out.WriteString(`{"leases":[`)
+	for i, lease := range a.Allocator.Leases(filter) {
+		if i > 0 {
+			_ = out.WriteByte(',')
+		}
+		if encoder.Encode(lease) != nil {
+			return nil
+		}
+	}
+	_, _ = out.WriteString("]}\n")
+	_ = out.Flush()
+	return nil
+}
+
+func (a *api) getLease(w http.ResponseWriter, r *http.Request) error {
+	lease, err := a.Allocator.Lease(mux.Vars(r)["id"])
+	if err != nil {
+		return err
+	}
+	return reply(w, http.StatusOK, lease)
+}
+
+func (a *api) heartbeat(w http.ResponseWriter, r *http.Request) error {
+	var report struct {
+		Dirs []allocator.DirIO `json:"dirs"`
+	}
+	epoch, err := wholeParam(r, "epoch")
+	if err := cmp.Or(err, decode(r.Body, &report)); err != nil {
+		return err
+	}
+	lease, err := a.Allocator.Heartbeat(mux.Vars(r)["id"], epoch, report.Dirs)
+	if err != nil {
+		return err
+	}
+	return reply(w, http.StatusOK, lease)
+}
+
+func (a *api) release(w http.ResponseWriter, r *http.Request) error {
+	epoch, epochErr := wholeParam(r, "epoch")
+	keep, keepErr := param(r, "keep", "true or false", strconv.ParseBool)
+	// A body is refused rather than ignored: {"keep":true} must not delete the directory.
+	if err := cmp.Or(epochErr, keepErr, decode(r.Body, &struct{}{})); err != nil {
+		return err
+	}
+	if err := a.Allocator.Release(mux.Vars(r)["id"], epoch, keep != nil && *keep); err != nil {
+		return err
+	}
+	w.WriteHeader(http.StatusNoContent)
+	return nil
+}

@@ -1,0 +1,97 @@
+package httpapi
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/gorilla/mux"
+
+	"github.com/allocd/allocd/allocator"
+	"github.com/allocd/allocd/internal/access"
+	"github.com/allocd/allocd/zkcounter"
+)
+
+const (
+	defaultCalibration = 6 * time.Second
+	minCalibration     = time.Second
+	maxCalibration     = time.Minute
+	nodesTimeout       = 5 * time.Second
+)
+
+func (a *api) listDisks(w http.ResponseWriter, _ *http.Request) error {
+	return reply(w, http.StatusOK, map[string]any{"disks": a.Allocator.Disks()})
+}
+
+// diskAction serves something that only the operator may do.
+func diskAction(act func(id string) (allocator.Disk, error)) func(http.ResponseWriter, *http.Request) error {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		if !access.CallerOf(r.Context()).Operator {
+			return problemf(http.StatusForbidden, "forbidden",
+				"this needs the operator's token, the one in the daemon's --operator-token-file")
+		}
+		disk, err := act(mux.Vars(r)["id"])
+		if err != nil {
+			return err
+		}
+		return reply(w, http.StatusOK, disk)
+	}
+}
+
+func (a *api) calibrate(w http.ResponseWriter, r *http.Request) error {
+	return diskAction(func(id string) (allocator.Disk, error) {
+		want := fmt.Sprintf("a duration from %s to %s", minCalibration, maxCalibration)
+		duration, err := param(r, "duration", want, time.ParseDuration)
+		switch {
+		case err != nil:
+			return allocator.Disk{}, err
+		case duration == nil:
+			duration = new(defaultCalibration)
+		case *duration < minCalibration || *duration > maxCalibration:
+			return allocator.Disk{}, invalid("duration is %s; it must be %s", *duration, want)
+		}
+		return a.Allocator.Calibrate(r.Context(), id, *duration)
+	})(w, r)
+}
+
+func (a *api) status(w http.ResponseWriter, _ *http.Request) error {
+	counts := a.Allocator.Stats().Leases
+	status := map[string]any{
+		"node": a.Node, "version": a.Version, "policy": a.Policy, "started_at": a.started.UTC().Truncate(time.Second),
+		"lease_counts": map[allocator.LeaseState]int{
+			allocator.Active: counts[allocator.Active], allocator.Kept: counts[allocator.Kept], allocator.Expired: counts[allocator.Expired],
+		},
+	}
+	if a.Cluster != nil {
+		status["zookeeper"] = a.Cluster.Status()
+	}
+	return reply(w, http.StatusOK, status)
+}
+
+func (a *api) listNodes(w http.ResponseWriter, r *http.Request) error {
+	if a.Cluster == nil {
+		return problemf(http.StatusNotFound, "no_cluster", "this daemon runs without ZooKeeper, so it knows no other nodes; start it with --zk")
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), nodesTimeout)
+	defer cancel()
+	nodes, err := a.Cluster.Nodes(ctx)
+	if err != nil {
+		return problemf(http.StatusServiceUnavailable, "zookeeper_unavailable", "cannot list the nodes: %v", err)
+	}
+	return reply(w, http.StatusOK, map[string]any{"nodes": append([]zkcounter.Node{}, nodes...)})
+}
+
+func healthy(w http.ResponseWriter, _ *http.Request) error {
+	return reply(w, http.StatusOK, map[string]string{"status": "ok"})
+}
+
+func (a *api) ready(w http.ResponseWriter, r *http.Request) error {
+	if err := a.Allocator.Ready(); err != nil {
+		// This route needs no token, so it names no path.
+		problem := asProblem(err)
+		problem.Detail = `no new lease can be granted; "allocd status" and the daemon's log say why`
+		return problem
+	}
+	return healthy(w, r)
+}

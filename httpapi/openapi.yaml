@@ -1,0 +1,487 @@
+openapi: 3.0.3
+info:
+  title: allocd
+  version: "1"
+  description: |
+    Leases state directories on a node's disks to the slots of stream jobs.
+
+    A holder asks for a lease, takes an fcntl write lock on `lock_path`, heartbeats, and only then
+    touches files. Every request may be repeated. Bodies are at most 64 KiB, and unknown fields
+    and query parameters are refused. Later releases may add fields to answers.
+security:
+  - {}
+  - token: []
+paths:
+  /v1/leases:
+    post:
+      operationId: grant
+      summary: Ask for an owner's lease
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Request"}
+      responses:
+        "201": {$ref: "#/components/responses/Lease"}
+        "200": {$ref: "#/components/responses/Lease"}
+        default: {$ref: "#/components/responses/Problem"}
+    get:
+      operationId: listLeases
+      summary: List leases, by job, operator and slot
+      parameters:
+        - {name: job, in: query, description: Only this job's., schema: {type: string}}
+        - {name: disk, in: query, description: Only those with a directory on the disk with this id., schema: {type: string}}
+        - name: hottest
+          in: query
+          description: Only this many, those that report the most IO (on `disk`, if given), hottest first.
+          schema: {type: integer, minimum: 0}
+      responses:
+        "200":
+          description: The leases.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [leases]
+                properties:
+                  leases: {type: array, items: {$ref: "#/components/schemas/Lease"}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/leases/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getLease
+      summary: Get one lease
+      responses:
+        "200": {$ref: "#/components/responses/Lease"}
+        default: {$ref: "#/components/responses/Problem"}
+    delete:
+      operationId: release
+      summary: End a lease
+      description: Answers at once. The directory is removed when its lock is free and its disk is there.
+      parameters:
+        - $ref: "#/components/parameters/epoch"
+        - name: keep
+          in: query
+          description: Leave the directory for the owner's next request, until the grace period ends.
+          schema: {type: boolean}
+      responses:
+        "204": {description: "Done, durably."}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/leases/{id}/heartbeat:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: heartbeat
+      summary: Renew a lease, report its IO and get current advice
+      parameters: [{$ref: "#/components/parameters/epoch"}]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                dirs: {type: array, items: {$ref: "#/components/schemas/DirIO"}}
+      responses:
+        "200": {$ref: "#/components/responses/Lease"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/disks:
+    get:
+      operationId: listDisks
+      summary: List the disks, in the order of the configuration
+      responses:
+        "200":
+          description: The disks.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [disks]
+                properties:
+                  disks: {type: array, items: {$ref: "#/components/schemas/Disk"}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/disks/{id}/cordon:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: cordon
+      summary: Keep new leases and files off a disk (operator)
+      responses: &disk
+        "200": {$ref: "#/components/responses/Disk"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/disks/{id}/uncordon:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: uncordon
+      summary: Undo a cordon or a drain (operator)
+      responses: *disk
+  /v1/disks/{id}/drain:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: drain
+      summary: Cordon a disk and have spread stores move their files off it (operator)
+      responses: *disk
+  /v1/disks/{id}/adopt:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: adopt
+      summary: Accept what is mounted in place of a missing or foreign disk (operator)
+      responses: *disk
+  /v1/disks/{id}/calibrate:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: calibrate
+      summary: Measure a disk's capacity on a scratch file (operator)
+      parameters:
+        - {name: duration, in: query, description: From 1s to 1m., schema: {type: string, default: 6s}}
+      responses: *disk
+  /v1/status:
+    get:
+      operationId: getStatus
+      summary: Describe the daemon
+      responses:
+        "200":
+          description: The daemon.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Status"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/nodes:
+    get:
+      operationId: listNodes
+      summary: List the daemons that are registered in ZooKeeper
+      responses:
+        "200":
+          description: The nodes.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [nodes]
+                properties:
+                  nodes: {type: array, items: {$ref: "#/components/schemas/Node"}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/history:
+    get:
+      operationId: getHistory
+      summary: The disks' load over the last five minutes, every two seconds
+      responses:
+        "200":
+          description: The samples, oldest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [samples]
+                properties:
+                  samples: {type: array, items: {$ref: "#/components/schemas/Sample"}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/openapi.yaml:
+    get:
+      operationId: getOpenAPI
+      summary: This description
+      security: []
+      responses:
+        "200": {description: This description., content: {application/yaml: {}}}
+  /healthz:
+    get:
+      operationId: healthy
+      summary: Whether the daemon answers
+      security: []
+      responses:
+        "200": {$ref: "#/components/responses/OK"}
+  /readyz:
+    get:
+      operationId: ready
+      summary: Whether a new lease could be granted
+      security: []
+      responses:
+        "200": {$ref: "#/components/responses/OK"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /metrics:
+    get:
+      operationId: getMetrics
+      summary: Prometheus metrics
+      responses:
+        "200": {description: The metrics., content: {text/plain: {}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /:
+    get:
+      operationId: getPage
+      summary: The status page
+      security: []
+      responses:
+        "200": {description: The page., content: {text/html: {}}}
+  /assets/{file}:
+    get:
+      operationId: getAsset
+      summary: A file of the status page
+      security: []
+      parameters: [{name: file, in: path, required: true, schema: {type: string}}]
+      responses:
+        "200": {description: The file.}
+        "404": {description: There is no such file.}
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer}
+  parameters:
+    id: {name: id, in: path, required: true, schema: {type: string}}
+    epoch:
+      name: epoch
+      in: query
+      description: The holder's epoch. If the lease is at another, the answer is 409 and nothing changes.
+      schema: {type: integer, minimum: 0}
+  responses:
+    Lease:
+      description: The lease. The status is 201 if it is new.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Lease"}
+    Disk:
+      description: The disk.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Disk"}
+    OK:
+      description: All is well.
+      content:
+        application/json:
+          schema: {type: object, required: [status], properties: {status: {type: string}}}
+    Problem:
+      description: A refusal. One with status 503 may succeed later.
+      content:
+        application/problem+json:
+          schema: {$ref: "#/components/schemas/Problem"}
+  schemas:
+    Request:
+      type: object
+      additionalProperties: false
+      required: [job, operator, slot]
+      properties:
+        job: {type: string, minLength: 1, maxLength: 1024, description: "Any text, up to 1,024 bytes."}
+        operator: {type: string, minLength: 1, maxLength: 1024, description: "Any text, up to 1,024 bytes."}
+        slot: {type: integer, minimum: 0, maximum: 2147483647}
+        holder: {type: string, maxLength: 256, description: A nonce of the asking process. A new one raises the epoch.}
+        relocate: {type: boolean, description: Take a fresh directory at once if the owner's disk is gone.}
+        placement: {$ref: "#/components/schemas/Placement"}
+        labels:
+          type: array
+          maxItems: 16
+          description: A new lease goes only to disks that carry all of these.
+          items: {type: string, minLength: 1, maxLength: 64}
+        job_name: {type: string, maxLength: 1024, description: Shown in place of `job`.}
+        operator_name: {type: string, maxLength: 1024, description: Shown in place of `operator`.}
+    Placement: {type: string, enum: [single, spread, mirror], default: single}
+    Lease:
+      type: object
+      required: [id, job, operator, slot, placement, path, disk, lock_path, epoch, fresh, state, policy, reason, expires_at, heartbeat_ms, io, dirs]
+      properties:
+        id: {type: string, description: Never reused.}
+        job: {type: string}
+        operator: {type: string}
+        slot: {type: integer}
+        job_name: {type: string}
+        operator_name: {type: string}
+        placement: {$ref: "#/components/schemas/Placement"}
+        path: {type: string, description: "The directory: absolute, existing, and empty when new."}
+        disk: {type: string, description: The id of the disk that `path` is on.}
+        lock_path: {type: string, description: The file to lock. It lies outside `path`.}
+        epoch: {type: integer, minimum: 1}
+        fresh: {type: boolean, description: "The directory was empty when it was asked for, so restore from a checkpoint."}
+        state: {type: string, enum: [active, kept, expired]}
+        policy: {type: string}
+        reason: {type: string, description: "Why it got its disk, for people."}
+        expires_at: {type: string, format: date-time}
+        heartbeat_ms: {type: integer, minimum: 1, description: How often to heartbeat.}
+        io: {$ref: "#/components/schemas/Rate"}
+        dirs:
+          type: array
+          minItems: 1
+          description: One, unless it is spread or mirrored. The first is `path`. The list may change with any heartbeat.
+          items: {$ref: "#/components/schemas/Dir"}
+    Dir:
+      type: object
+      required: [disk, path, lock_path, state, weight, load, latency_ms, free_bytes, io, stored_bytes]
+      properties:
+        disk: {type: string}
+        path: {type: string, description: Empty if it is not known where a missing disk belongs.}
+        lock_path: {type: string, description: Locking this as well keeps the lease guarded if its home disk dies.}
+        state: {$ref: "#/components/schemas/DiskState"}
+        weight: {type: number, description: The share of the store's IO that it should take. Zero means no new files.}
+        load: {type: number, description: "The disk's IO as a fraction of its capacity, or zero if unknown."}
+        latency_ms: {type: number}
+        free_bytes: {type: integer}
+        io: {$ref: "#/components/schemas/Rate"}
+        stored_bytes: {type: integer}
+    DirIO:
+      type: object
+      additionalProperties: false
+      description: A holder's report on one directory. All but the last two figures count up from its start.
+      properties:
+        disk: {type: string}
+        read_ops: {type: integer, minimum: 0}
+        write_ops: {type: integer, minimum: 0}
+        read_bytes: {type: integer, minimum: 0}
+        write_bytes: {type: integer, minimum: 0}
+        moved_bytes: {type: integer, minimum: 0}
+        stored_bytes: {type: integer, minimum: 0, description: What the store keeps there and could move.}
+        pinned_bytes: {type: integer, minimum: 0, description: "What it cannot move, such as local checkpoints."}
+    Rate:
+      type: object
+      required: [iops, bytes_per_second]
+      properties:
+        iops: {type: number}
+        bytes_per_second: {type: number}
+    DiskState:
+      type: string
+      enum: [healthy, cordoned, draining, full, out-of-inodes, read-only, failing, hung, missing, foreign]
+    Disk:
+      type: object
+      required: [id, path, device, state, cordoned, labels, leases, active_leases, leftovers, trash, size_bytes, free_bytes, fill, inode_fill, capacity, capacity_source, moved_bytes]
+      properties:
+        id: {type: string}
+        path: {type: string}
+        device: {type: string, description: "The block device's name, or `unknown`."}
+        state: {$ref: "#/components/schemas/DiskState"}
+        reason: {type: string, description: The cause of any state but `healthy`.}
+        cordoned: {type: boolean}
+        labels: {type: array, items: {type: string}}
+        leases: {type: integer}
+        active_leases: {type: integer}
+        leftovers: {type: integer, description: Directories that no lease uses and that have not gone yet.}
+        trash: {type: integer, description: Directories that are being removed.}
+        size_bytes: {type: integer}
+        free_bytes: {type: integer}
+        fill: {type: number}
+        inode_fill: {type: number}
+        load: {$ref: "#/components/schemas/Load"}
+        utilization: {type: number, description: "Load as a fraction of capacity, if both are known."}
+        capacity: {$ref: "#/components/schemas/Rate"}
+        capacity_source: {type: string, enum: [declared, calibrated, learned, unknown]}
+        members:
+          type: array
+          description: The physical disks beneath a volume.
+          items:
+            type: object
+            required: [device, laggard]
+            properties:
+              device: {type: string}
+              load: {$ref: "#/components/schemas/Load"}
+              laggard: {type: boolean, description: This member holds the stripe back.}
+        drain: {$ref: "#/components/schemas/Drain"}
+        moved_bytes: {type: integer}
+    Load:
+      type: object
+      description: A device's recent IO, from every program. It is absent if unknown.
+      required: [read_iops, write_iops, read_bytes_per_second, write_bytes_per_second, latency_ms, queue_depth, busy, saturated]
+      properties:
+        read_iops: {type: number}
+        write_iops: {type: number}
+        read_bytes_per_second: {type: number}
+        write_bytes_per_second: {type: number}
+        latency_ms: {type: number}
+        queue_depth: {type: number}
+        busy: {type: number}
+        saturated: {type: boolean}
+    Drain:
+      type: object
+      required: [remaining_bytes, total_bytes, moving, pinned, pins]
+      properties:
+        remaining_bytes: {type: integer}
+        total_bytes: {type: integer}
+        moving: {type: integer, description: "Leases that are still moving files, or have not reported yet."}
+        pinned: {type: integer, description: Leases that keep something on the disk which cannot move.}
+        pins:
+          type: array
+          maxItems: 100
+          items:
+            type: object
+            required: [lease, job, operator, slot, reason]
+            properties:
+              lease: {type: string}
+              job: {type: string}
+              operator: {type: string}
+              slot: {type: integer}
+              reason: {type: string}
+    Status:
+      type: object
+      required: [node, version, policy, started_at, lease_counts]
+      properties:
+        node: {type: string}
+        version: {type: string}
+        policy: {type: string}
+        started_at: {type: string, format: date-time}
+        lease_counts:
+          type: object
+          required: [active, kept, expired]
+          properties:
+            active: {type: integer}
+            kept: {type: integer}
+            expired: {type: integer}
+        zookeeper:
+          type: object
+          description: Absent if the daemon runs without ZooKeeper.
+          required: [state, tickets, failures, sessions]
+          properties:
+            state: {type: string, enum: [connecting, connected, unavailable, refused]}
+            error: {type: string}
+            server: {type: string}
+            tickets: {type: integer}
+            failures: {type: integer}
+            sessions: {type: integer}
+    Node:
+      type: object
+      required: [name, addr, version, policy, disks, usable_disks, leases]
+      properties:
+        name: {type: string}
+        addr: {type: string}
+        version: {type: string}
+        policy: {type: string}
+        disks: {type: integer}
+        usable_disks: {type: integer}
+        leases: {type: integer}
+        error: {type: string, description: Set if the node's record cannot be read.}
+    Sample:
+      type: object
+      required: [at, disks]
+      properties:
+        at: {type: string, format: date-time}
+        disks:
+          type: object
+          description: By disk id. A disk whose load was unknown is left out.
+          additionalProperties:
+            type: object
+            required: [iops, bytes_per_second, latency_ms, queue_depth]
+            properties:
+              iops: {type: number}
+              bytes_per_second: {type: number}
+              latency_ms: {type: number}
+              queue_depth: {type: number}
+              utilization: {type: number}
+    Problem:
+      type: object
+      required: [status, code, title, detail]
+      properties:
+        status: {type: integer}
+        title: {type: string}
+        detail: {type: string, description: "The cause and the next step, for people."}
+        code:
+          type: string
+          enum:
+            - invalid_request
+            - unauthorized
+            - forbidden
+            - lease_not_found
+            - disk_not_found
+            - route_not_found
+            - no_cluster
+            - method_not_allowed
+            - request_timeout
+            - stale_epoch
+            - placement_mismatch
+            - disk_conflict
+            - body_too_large
+            - too_many_leases
+            - internal_error
+            - no_usable_disk
+            - disk_unavailable
+            - data_dir_unavailable
+            - zookeeper_unavailable

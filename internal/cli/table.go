@@ -1,0 +1,174 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/allocd/allocd/allocator"
+)
+
+func (r report) print(out io.Writer, why bool) {
+	counter := "embedded counter"
+	if zk := r.ZooKeeper; zk != nil {
+		if counter = "ZooKeeper " + zk.State; zk.Error != "" {
+			counter += ", so the embedded counter serves (" + printable(zk.Error) + ")"
+		}
+	}
+	fmt.Fprintf(out, "%s: allocd %s, policy %s, %s\n\n", printable(r.Node), printable(r.Version), r.Policy, counter)
+	r.printDisks(out)
+	fmt.Fprintln(out)
+	r.printLeases(out, why)
+	if r.Nodes == nil {
+		return
+	}
+	fmt.Fprintln(out)
+	t := newTable(out, "NODE", "ADDRESS", "VERSION", "POLICY", "HEALTHY DISKS", "LEASES")
+	for _, node := range r.Nodes {
+		t.row(node.Name, cmp.Or(node.Error, node.Addr), node.Version, node.Policy, fmt.Sprintf("%d of %d", node.UsableDisks, node.Disks), strconv.Itoa(node.Leases))
+	}
+	t.end()
+}
+
+func (r report) printDisks(out io.Writer) {
+	t := newTable(out, "DISK", "ID", "DEVICE", "STATE", "LEASES", "FILL", "IOPS", "BYTES/S", "LATENCY", "QUEUE", "LOAD", "LABELS")
+	for _, disk := range r.Disks {
+		fill, load := "-", "-"
+		if disk.SizeBytes > 0 {
+			fill = percent(disk.Fill)
+		}
+		if disk.Utilization != nil {
+			load = percent(*disk.Utilization)
+		}
+		if disk.Load != nil && disk.Load.Saturated {
+			load = strings.TrimPrefix(load+" saturated", "- ")
+		}
+		cells := append([]string{disk.Path, disk.ID, disk.Device, string(disk.State), strconv.Itoa(disk.Leases), fill}, loadCells(disk.Load)...)
+		t.row(append(cells, load, strings.Join(disk.Labels, ","))...)
+		for _, member := range disk.Members {
+			cells := append([]string{"  member", "", member.Device, "", "", ""}, loadCells(member.Load)...)
+			if member.Laggard {
+				cells = append(cells, "holds the stripe back")
+			}
+			t.row(append(cells, "")...)
+		}
+	}
+	t.end()
+	for _, disk := range r.Disks {
+		if disk.Reason != "" {
+			fmt.Fprintln(out, describeDisk(disk))
+		}
+		if disk.Drain != nil {
+			fmt.Fprintf(out, "  %s; %d leases pin it\n", drainProgress(disk.Drain), disk.Drain.Pinned)
+		}
+	}
+}
+
+func loadCells(load *allocator.Load) []string {
+	if load == nil {
+		return []string{"unknown", "-", "-", "-"}
+	}
+	return []string{
+		fmt.Sprintf("%.0f", load.ReadIOPS+load.WriteIOPS), humanize.IBytes(uint64(load.ReadBytesPerSecond + load.WriteBytesPerSecond)),
+		fmt.Sprintf("%.1f ms", load.LatencyMS), fmt.Sprintf("%.1f", load.QueueDepth),
+	}
+}
+
+func (r report) printLeases(out io.Writer, why bool) {
+	if len(r.Leases) == 0 {
+		fmt.Fprintln(out, "No leases.")
+		return
+	}
+	header := []string{"JOB", "OPERATOR", "SLOT", "STATE", "DISK", "IOPS", "BYTES/S", "LEASE"}
+	if why {
+		header = append(header, "WHY")
+	}
+	paths := map[string]string{}
+	for _, disk := range r.Disks {
+		paths[disk.ID] = disk.Path
+	}
+	t := newTable(out, header...)
+	for _, lease := range r.Leases {
+		disk := cmp.Or(paths[lease.Disk], lease.Disk)
+		if lease.Placement != allocator.Single {
+			disk = fmt.Sprintf("%s over %d", lease.Placement, len(lease.Dirs))
+		}
+		iops, bandwidth := "-", "-"
+		if lease.IO != (allocator.Rate{}) {
+			iops, bandwidth = fmt.Sprintf("%.0f", lease.IO.IOPS), humanize.IBytes(uint64(lease.IO.BytesPerSecond))
+		}
+		t.row([]string{
+			shorten(cmp.Or(lease.JobName, lease.Job)), shorten(cmp.Or(lease.OperatorName, lease.Operator)), strconv.Itoa(lease.Slot),
+			string(lease.State), disk, iops, bandwidth, lease.ID, lease.Reason,
+		}[:len(header)]...)
+	}
+	t.end()
+	hidden := -len(r.Leases)
+	for _, count := range r.LeaseCounts {
+		hidden += count
+	}
+	if hidden > 0 && len(r.Leases) == shownLeases {
+		fmt.Fprintf(out, "… and %d more; --all lists them\n", hidden)
+	}
+}
+
+func describeDisk(disk allocator.Disk) string {
+	text := fmt.Sprintf("%s is %s", disk.Path, disk.State)
+	if disk.Reason != "" {
+		text += ": " + disk.Reason
+	}
+	return printable(text)
+}
+
+func drainProgress(drain *allocator.Drain) string {
+	return fmt.Sprintf("%s of %s moved", humanize.IBytes(drain.TotalBytes-drain.RemainingBytes), humanize.IBytes(drain.TotalBytes))
+}
+
+func percent(fraction float64) string { return fmt.Sprintf("%.0f%%", 100*fraction) }
+
+func shorten(name string) string {
+	if runes := []rune(name); len(runes) > 48 {
+		return string(runes[:47]) + "…"
+	}
+	return name
+}
+
+// printable quotes text that would move the cursor or break a line.
+func printable(text string) string {
+	if strings.ContainsFunc(text, func(c rune) bool { return !strconv.IsGraphic(c) }) {
+		return strconv.QuoteToGraphic(text)
+	}
+	return text
+}
+
+type table struct {
+	out     io.Writer
+	text    strings.Builder
+	columns *tabwriter.Writer
+}
+
+func newTable(out io.Writer, header ...string) *table {
+	t := &table{out: out}
+	t.columns = tabwriter.NewWriter(&t.text, 0, 0, 2, ' ', 0)
+	t.row(header...)
+	return t
+}
+
+func (t *table) row(cells ...string) {
+	for i, cell := range cells {
+		cells[i] = printable(cell)
+	}
+	fmt.Fprintln(t.columns, strings.Join(cells, "\t"))
+}
+
+func (t *table) end() {
+	t.columns.Flush()
+	for line := range strings.Lines(t.text.String()) {
+		fmt.Fprintln(t.out, strings.TrimRight(line, " \n"))
+	}
+}

@@ -1,0 +1,90 @@
+package daemon
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/allocd/allocd/allocator"
+	"github.com/allocd/allocd/httpapi"
+	"github.com/allocd/allocd/internal/access"
+	"github.com/allocd/allocd/internal/config"
+	"github.com/allocd/allocd/internal/rest"
+	"github.com/allocd/allocd/internal/textfile"
+	"github.com/allocd/allocd/zkcounter"
+)
+
+// announceInterval bounds how often a busy node writes its record to ZooKeeper.
+const announceInterval = 2 * time.Second
+
+// connect returns nil if ZooKeeper is not configured.
+func connect(c config.ZooKeeper, log *slog.Logger) (*zkcounter.Counter, error) {
+	if c.Connect == "" {
+		return nil, nil
+	}
+	settings := zkcounter.Config{Connect: c.Connect, Path: c.Path, Format: c.Format, Timeout: c.Timeout, Logger: log}
+	var err error
+	if c.DigestFile != "" {
+		if settings.Digest, err = textfile.ReadSecret(c.DigestFile); err != nil {
+			return nil, fmt.Errorf("zk-digest-file: %w", err)
+		}
+	}
+	if settings.TLS, err = zooKeeperTLS(c); err != nil {
+		return nil, err
+	}
+	counter, err := zkcounter.New(settings)
+	if err != nil {
+		return nil, fmt.Errorf("zk: %w", err)
+	}
+	return counter, nil
+}
+
+func zooKeeperTLS(c config.ZooKeeper) (*tls.Config, error) {
+	identified := c.CertFile != "" || c.KeyFile != ""
+	if !c.TLS && c.CAFile == "" && !identified {
+		return nil, nil
+	}
+	secure := &tls.Config{MinVersion: tls.VersionTLS12}
+	if c.CAFile != "" {
+		var err error
+		if secure, err = rest.Trusting(c.CAFile); err != nil {
+			return nil, fmt.Errorf("zk-ca-file: %w", err)
+		}
+	}
+	if identified {
+		certificate, err := access.KeyPair(c.CertFile, c.KeyFile)
+		if err != nil {
+			return nil, fmt.Errorf("zk-cert-file and zk-key-file: %w", err)
+		}
+		secure.Certificates = []tls.Certificate{certificate}
+	}
+	return secure, nil
+}
+
+// announce keeps this node's record in ZooKeeper current, until ctx ends.
+func announce(ctx context.Context, cluster *zkcounter.Counter, api httpapi.Config, addrs []string) {
+	// A server that listens on all addresses is best reached by its name.
+	addr := strings.NewReplacer("[::]:", api.Node+":", "0.0.0.0:", api.Node+":").Replace(addrs[0])
+	ticker := time.NewTicker(announceInterval)
+	defer ticker.Stop()
+	for {
+		node := zkcounter.Node{Name: api.Node, Addr: addr, Version: api.Version, Policy: api.Policy}
+		for _, disk := range api.Allocator.Disks() {
+			if node.Disks++; disk.State == allocator.Healthy {
+				node.UsableDisks++
+			}
+		}
+		for _, count := range api.Allocator.Stats().Leases {
+			node.Leases += count
+		}
+		cluster.Announce(node)
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}

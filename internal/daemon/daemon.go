@@ -1,0 +1,129 @@
+// Package daemon wires the allocator to its disks, to ZooKeeper and to the network.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os/user"
+	"strconv"
+	"sync"
+
+	"github.com/allocd/allocd/allocator"
+	"github.com/allocd/allocd/diskload"
+	"github.com/allocd/allocd/httpapi"
+	"github.com/allocd/allocd/internal/access"
+	"github.com/allocd/allocd/internal/config"
+	"github.com/allocd/allocd/internal/version"
+)
+
+// Daemon is a running allocd.
+type Daemon struct {
+	allocator *allocator.Allocator
+	addrs     []string
+	stop      context.CancelFunc
+	done      chan struct{}
+	err       error
+}
+
+// Start returns once the daemon is ready for requests. The context bounds only the start.
+// A nil logger discards.
+func Start(ctx context.Context, c config.Config, log *slog.Logger) (_ *Daemon, err error) {
+	if log == nil {
+		log = slog.New(slog.DiscardHandler)
+	}
+	group, err := lookupGroup(c.TaskGroup)
+	if err = errors.Join(err, c.Validate()); err != nil {
+		return nil, err
+	}
+	// The port comes first, so that a mistake in it leaves no marker behind.
+	server, err := access.Listen(c.Options, log)
+	if err != nil {
+		return nil, err
+	}
+	server.Public = httpapi.Public
+	settings := allocator.Config{
+		DataDir: c.DataDir, Disks: disks(c), Policy: c.Policy, Seed: c.Seed,
+		LeaseTTL: c.LeaseTTL, Grace: c.Grace, RelocateAfter: c.RelocateAfter,
+		ProbeInterval: c.ProbeInterval, DiskTimeout: c.DiskTimeout,
+		FullAbove: c.FullAbove, UsableBelow: c.UsableBelow, MaxLeases: c.MaxLeases, TaskGroup: group,
+		Meter: meter{diskload.NewMonitor(diskload.Options{})}, Logger: log,
+	}
+	api := httpapi.Config{Node: c.Name(), Version: version.String(), Policy: c.Policy, Logger: log}
+	cluster, err := connect(c.ZooKeeper, log)
+	closeAll := func() {
+		server.Close()
+		if cluster != nil {
+			cluster.Close()
+		}
+	}
+	if cluster != nil {
+		settings.Counter, api.Cluster = cluster, cluster
+	}
+	if err == nil {
+		api.Allocator, err = allocator.Open(ctx, settings)
+	}
+	if err != nil {
+		closeAll()
+		return nil, err
+	}
+
+	d := &Daemon{allocator: api.Allocator, addrs: server.Addrs(), done: make(chan struct{})}
+	ctx, d.stop = context.WithCancel(context.WithoutCancel(ctx))
+	go func() {
+		defer close(d.done)
+		var announcer sync.WaitGroup
+		if cluster != nil {
+			announcer.Go(func() { announce(ctx, cluster, api, d.addrs) })
+		}
+		err := server.Serve(ctx, httpapi.New(ctx, api))
+		d.stop()
+		announcer.Wait()
+		closeAll()
+		d.err = errors.Join(err, d.allocator.Close())
+	}()
+	return d, nil
+}
+
+// Addr is the first address that it listens on, in the form that clients take.
+func (d *Daemon) Addr() string { return d.addrs[0] }
+
+// Reload applies the list of disks in c.
+func (d *Daemon) Reload(ctx context.Context, c config.Config) error {
+	return d.allocator.SetDisks(ctx, disks(c))
+}
+
+// Done is closed when the daemon has ended.
+func (d *Daemon) Done() <-chan struct{} { return d.done }
+
+// Close ends the daemon. Its leases stay as they are.
+func (d *Daemon) Close() error {
+	d.stop()
+	<-d.done
+	return d.err
+}
+
+func disks(c config.Config) (list []allocator.DiskConfig) {
+	for _, disk := range c.Dirs() {
+		list = append(list, allocator.DiskConfig{
+			Path: disk.Path, Labels: disk.Labels, Capacity: allocator.Rate{IOPS: disk.IOPS, BytesPerSecond: disk.BytesPerSecond},
+		})
+	}
+	return list
+}
+
+// lookupGroup also takes a number, since a container often lacks the host's names.
+func lookupGroup(name string) (*int, error) {
+	if name == "" {
+		return nil, nil
+	}
+	if id, err := strconv.ParseUint(name, 10, 31); err == nil {
+		return new(int(id)), nil
+	}
+	group, err := user.LookupGroup(name)
+	if err != nil {
+		return nil, fmt.Errorf("task-group: %w", err)
+	}
+	return lookupGroup(group.Gid)
+}

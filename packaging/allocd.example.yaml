@@ -1,0 +1,32 @@
+# Settings for "allocd serve --config". Each key is also a flag; "allocd serve --help" lists them all.
+
+# One directory on each disk. With none, allocd leases from DATA-DIR/disk. SIGHUP reloads this list.
+dirs:
+#  - /mnt/disk1/allocd
+#  - path: /mnt/disk2/allocd
+#    labels: [ssd]
+#    iops: 3000            # optional: else measured by "allocd disk calibrate", or learned
+#    bandwidth: 125MiB/s
+
+data-dir: /var/lib/allocd
+
+# To listen beyond loopback, also give token-file.
+listen:
+  - 127.0.0.1:7420
+#  - unix:///run/allocd/allocd.sock
+#token-file: /etc/allocd/token
+#operator-token-file: /etc/allocd/operator-token
+
+# Members of this group may use the leased directories.
+#task-group: allocd
+
+# round-robin, strict-round-robin, least-load or random
+policy: round-robin
+#zk: zk1:2181,zk2:2181,zk3:2181/prod
+
+lease-ttl: 30s
+grace: 1h
+relocate-after: 1m
+
+full-above: 0.95
+usable-below: 0.90
