@@ -5,5 +5,12 @@ import "github.com/spf13/cobra"
 
 // Command returns "allocd checkpoint".
 func Command() *cobra.Command {
-	return &cobra.Command{Use: "checkpoint"}
+	cmd := &cobra.Command{
+		Use:   "checkpoint",
+		Short: "Keep checkpoints in memory for tasks, or examine those in any store",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(serveCommand(), listCommand(), inspectCommand(), verifyCommand())
+	return cmd
 }
