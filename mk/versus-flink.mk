@@ -1,0 +1,5 @@
+.PHONY: bench-versus-flink
+
+# See docs/benchmarks/state-vs-flink.md. FLINK_HOME comes from flink.mk.
+bench-versus-flink:
+	go run ./internal/versusflink -flink-home "$(FLINK_HOME)" $(ARGS)
