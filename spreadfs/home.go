@@ -217,7 +217,7 @@ const toEnd int64 = math.MaxInt64
 func (s *FS) readChunks(d *dir, name string, size int64, use func([]byte) error) error {
 	var file vfs.File
 	err := s.on(d, func() (err error) {
-		file, err = s.base.Open(d.join(name))
+		file, err = s.base.Open(d.join(name), vfs.SequentialReadsOption)
 		return err
 	})
 	if err != nil {

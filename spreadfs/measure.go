@@ -32,6 +32,7 @@ func (h heat) share() float64 {
 type traffic struct {
 	lookups float64 // decaying count
 	seconds float64 // the time that it covers
+	written float64 // decaying sum of bytes
 	// typical is the mean of the live tables from each source, such as flushes.
 	typical map[vfs.DiskWriteCategory]typical
 }
@@ -55,7 +56,11 @@ func (t traffic) newHeat(table *table) heat {
 // gauge is what the store has seen of one disk lately.
 type gauge struct {
 	lookups, wait float64 // decaying sums; wait is in seconds
-	written       float64 // decaying sum of bytes
+	// written is a sum of bytes that decays as the store writes, not as time passes. So it holds the
+	// last few tables, whether they took seconds or hours.
+	written float64
+	// capacity is the lookups a second that the store can get, or 0 if it has never had to queue.
+	capacity float64
 	// trim scales the disk's weight down while it is slower than the others.
 	trim float64
 
@@ -122,14 +127,34 @@ func (s *FS) measureDirs(elapsed time.Duration) {
 	keep := decay(elapsed, gaugeMemory)
 	for _, d := range s.allDirs() {
 		g := &d.gauge
-		lookups, wait, written := d.lookups.Load(), d.lookupTime.Load(), d.writeBytes.Load()
+		lookups, wait := d.lookups.Load(), d.lookupTime.Load()
 		g.lookups = g.lookups*keep + float64(lookups-g.lastLookups)
 		g.wait = g.wait*keep + time.Duration(wait-g.lastWait).Seconds()
-		g.written = g.written*keep + float64(written-g.lastWritten)
-		g.lastLookups, g.lastWait, g.lastWritten = lookups, wait, written
+		g.lastLookups, g.lastWait = lookups, wait
 	}
+	s.traffic.written *= keep
 	l, _ := s.snapshot()
-	for i, trim := range l.trims(elapsed) {
-		s.allDirs()[i].gauge.trim = trim
+	capacities, trims := l.capacities(elapsed), l.trims()
+	for i, d := range s.allDirs() {
+		d.gauge.capacity, d.gauge.trim = capacities[i], trims[i]
 	}
+}
+
+// measureWrites runs before each decision, because several tables may be written within a tick.
+func (s *FS) measureWrites() {
+	dirs := s.allDirs()
+	fresh := make([]float64, len(dirs))
+	for i, d := range dirs {
+		written := d.writeBytes.Load()
+		fresh[i], d.gauge.lastWritten = float64(written-d.gauge.lastWritten), written
+	}
+	tableSize := float64(chunkSize)
+	for _, like := range s.traffic.typical {
+		tableSize = max(tableSize, like.size)
+	}
+	keep := math.Exp(-sum(fresh) / (8 * float64(len(dirs)) * tableSize))
+	for i, d := range dirs {
+		d.gauge.written = d.gauge.written*keep + fresh[i]
+	}
+	s.traffic.written += sum(fresh)
 }

@@ -51,13 +51,15 @@ func (s *FS) room(d *dir) int64 {
 // snapshot describes the store for planning. The first items are the tables returned, and the rest
 // are drafts. The caller holds mu.
 func (s *FS) snapshot() (layout, []*table) {
+	s.measureWrites()
 	dirs, now := s.allDirs(), s.now()
 	l := layout{copies: s.copies, seconds: s.traffic.seconds, advised: time.Since(s.advisedAt) < adviceLife}
 	weighted := slices.ContainsFunc(dirs, func(d *dir) bool { return d.advice.Weight > 0 })
 	for _, d := range dirs {
 		site := site{
 			fitness: willing, vacate: d.advice.Drain, weight: d.advice.Weight, trim: d.gauge.trim, room: s.room(d),
-			load: d.advice.Load, latency: d.gauge.latency(), writes: d.gauge.written / gaugeMemory.Seconds(),
+			load: d.advice.Load, latency: d.gauge.latency(), written: d.gauge.written,
+			rate: d.gauge.lookups / gaugeMemory.Seconds(), capacity: d.gauge.capacity,
 		}
 		switch {
 		case d.stuck.Load() > 0 || !d.member.Load():
@@ -95,10 +97,15 @@ func (s *FS) snapshot() (layout, []*table) {
 		if it := s.expect(draft); len(it.sound) > 0 {
 			l.items = append(l.items, it)
 			for _, i := range it.sound {
-				l.sites[i].writes += float64(it.size) / gaugeMemory.Seconds()
+				l.sites[i].written += float64(it.size)
 			}
 		}
 	}
+	written := float64(chunkSize)
+	for _, site := range l.sites {
+		written += site.written
+	}
+	l.byteCost = s.traffic.written / gaugeMemory.Seconds() / bytesPerRead / written
 	return l, tables
 }
 

@@ -33,14 +33,16 @@ const (
 
 // site is a directory, as planning sees it.
 type site struct {
-	fitness fitness
-	vacate  bool    // its copies should go elsewhere
-	weight  float64 // above 0
-	trim    float64 // see gauge
-	room    int64
-	load    float64 // from the advice; 0 if unknown
-	latency float64 // of this store's lookups, in seconds; 0 if unknown
-	writes  float64 // bytes a second
+	fitness  fitness
+	vacate   bool    // its copies should go elsewhere
+	weight   float64 // above 0
+	trim     float64 // see gauge
+	room     int64
+	load     float64 // from the advice; 0 if unknown
+	latency  float64 // of this store's lookups, in seconds; 0 if unknown
+	written  float64 // see gauge
+	rate     float64 // this store's lookups a second
+	capacity float64 // see gauge
 }
 
 func (s site) share() float64 { return s.weight * s.trim }
@@ -60,6 +62,22 @@ func (it item) has(site int) bool {
 	return slices.Contains(it.sound, site) || slices.Contains(it.unsound, site)
 }
 
+// pull is the load that a table is expected to put on its disks.
+func (it item) pull() float64 {
+	pull := it.heat + idleHeat*float64(it.size)
+	if it.doomed {
+		return pull / 2
+	}
+	return pull
+}
+
+func sum(values []float64) (total float64) {
+	for _, v := range values {
+		total += v
+	}
+	return total
+}
+
 type layout struct {
 	sites   []site
 	items   []item
@@ -67,6 +85,8 @@ type layout struct {
 	advised bool
 	// seconds is the time over which heat was measured.
 	seconds float64
+	// byteCost turns a site's written bytes into its part of the store's writes, in lookups a second.
+	byteCost float64
 }
 
 // spread adds a table's heat to the sites that serve it, each by its share.
@@ -91,18 +111,26 @@ func (l layout) readLoads() []float64 {
 // place returns the best site for a further copy of a table, or -1 if none has the fitness. Random
 // yields numbers in [0, 1) that break ties, so that stores do not all start on one disk.
 func (l layout) place(it item, least fitness, random func() float64) int {
-	loads := make([]float64, len(l.sites))
+	loads, shared := make([]float64, len(l.sites)), make([]float64, len(l.sites))
 	for _, other := range l.items {
-		heat := other.heat + idleHeat*float64(other.size)
-		if other.doomed {
-			heat /= 2
-		}
-		l.spread(loads, heat, other.sound)
-		// When a disk slows down, its reads go to the partners of its tables. So all must be partners.
+		l.spread(loads, other.pull(), other.sound)
 		if len(it.sound) > 0 && slices.Contains(other.sound, it.sound[0]) {
-			l.spread(loads, float64(len(l.sites))*heat, other.sound)
+			for _, partner := range without(other.sound, it.sound[0]) {
+				shared[partner] += other.pull()
+			}
 		}
 	}
+	for i, s := range l.sites {
+		loads[i] += s.written * l.byteCost
+	}
+	// When a disk slows down, its reads go to the disks that share its tables, so all must share alike.
+	if all := sum(shared); all > 0 {
+		scale := sum(loads) / all
+		for i := range loads {
+			loads[i] += shared[i] * scale
+		}
+	}
+	own := it.pull() + float64(it.size)*l.byteCost
 	best, bestFitness, bestScore := -1, least, math.Inf(1)
 	for i, s := range l.sites {
 		fit := s.fitness
@@ -112,8 +140,7 @@ func (l layout) place(it item, least fitness, random func() float64) int {
 		if it.has(i) || fit < bestFitness {
 			continue
 		}
-		own := it.heat + float64(it.size)*(idleHeat+1/(bytesPerRead*gaugeMemory.Seconds()))
-		score := (loads[i] + s.writes/bytesPerRead + own*(0.45+0.1*random())) / s.share()
+		score := (loads[i] + own*(0.45+0.1*random())) / s.share()
 		if fit > bestFitness || score < bestScore {
 			best, bestFitness, bestScore = i, fit, score
 		}
@@ -240,31 +267,4 @@ func (l layout) balance() (best move, found bool) {
 		}
 	}
 	return best, found
-}
-
-// trims is the store's own estimate of the disks, for when it has no advice. A disk's trim falls
-// while lookups queue there, but stays within reach of what the disk really gets. It recovers slowly.
-func (l layout) trims(elapsed time.Duration) []float64 {
-	const fall, recovery, floor = 2 * time.Second, 5 * time.Minute, 0.02
-	loads := l.readLoads()
-	targets := l.targets(loads)
-	trims := make([]float64, len(l.sites))
-	for i, s := range l.sites {
-		queues := slices.ContainsFunc(l.open(willing), func(other int) bool { return l.slower(i, other) })
-		switch {
-		case l.advised:
-			trims[i] = 1
-		case !queues:
-			trims[i] = s.trim / decay(elapsed, recovery)
-		case targets[i] > 0.75*loads[i]:
-			trims[i] = s.trim * decay(elapsed, fall)
-		default:
-			trims[i] = s.trim
-		}
-	}
-	top := slices.Max(trims)
-	for i := range trims {
-		trims[i] = max(floor, trims[i]/top)
-	}
-	return trims
 }
