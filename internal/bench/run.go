@@ -1,0 +1,206 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/allocd/allocd/client"
+	"github.com/allocd/allocd/internal/config"
+	"github.com/allocd/allocd/internal/daemon"
+	"github.com/allocd/allocd/internal/deadline"
+)
+
+const (
+	// lookTime lets a new daemon see what else loads the disks, as one that has been running would have.
+	lookTime = 3 * time.Second
+	// leaseTime bounds the wait for a daemon that has no usable disk.
+	leaseTime = 30 * time.Second
+	// unwindTime is how long a run that was stopped may take to close its stores.
+	unwindTime = 10 * time.Second
+)
+
+// Run measures one placement once, under a daemon of its own, and removes what it wrote. If only the
+// removal failed, the result is good and the error holds a *LeftoverError.
+func Run(ctx context.Context, c Config) (result Result, err error) {
+	if err := c.validate(); err != nil {
+		return result, err
+	}
+	disks, err := makeScratch(c.Dirs)
+	if err != nil {
+		return result, err
+	}
+	defer func() { err = errors.Join(err, removeScratch(disks)) }()
+	leased := disks
+	if c.Placement == OneDisk {
+		leased = disks[:1]
+	}
+	if err := checkRoom(c, leased); err != nil {
+		return result, err
+	}
+	c.report("starting the daemon", "")
+	leases, stop, err := startDaemon(ctx, c, leased)
+	if err != nil {
+		return result, fmt.Errorf("start the daemon: %w", err)
+	}
+	defer stop()
+	if c.Placement == LeastLoad {
+		if err := sleep(ctx, lookTime); err != nil {
+			return result, err
+		}
+	}
+	if c.FirstStart > 0 {
+		first := c
+		first.Warmup, first.Duration, first.Fault, first.Seed = 0, c.FirstStart, nil, -c.Seed
+		if _, err := runJob(ctx, first, leases, disks); err != nil {
+			return result, fmt.Errorf("first start: %w", err)
+		}
+	}
+	return runJob(ctx, c, leases, disks)
+}
+
+func startDaemon(ctx context.Context, c Config, disks []*disk) (_ *client.Client, stop func(), err error) {
+	settings := config.Default()
+	settings.Listen, settings.Policy, settings.Seed = []string{"127.0.0.1:0"}, c.Placement.policy(), uint64(c.Seed)
+	settings.Disks = nil
+	for _, d := range disks {
+		settings.Disks = append(settings.Disks, config.Disk{Path: d.scratch})
+	}
+	if settings.DataDir, err = os.MkdirTemp("", "allocd-bench-"); err != nil {
+		return nil, nil, err
+	}
+	server, err := daemon.Start(ctx, settings, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return nil, nil, errors.Join(err, os.RemoveAll(settings.DataDir))
+	}
+	stop = func() {
+		server.Close()
+		os.RemoveAll(settings.DataDir)
+	}
+	leases, err := client.New(client.Config{Addr: server.Addr()})
+	if err != nil {
+		stop()
+		return nil, nil, err
+	}
+	return leases, func() { leases.Close(); stop() }, nil
+}
+
+// job is one start of the stream job.
+type job struct {
+	config Config
+	meter  *meter
+	stores []*store // by slot
+	fail   context.CancelCauseFunc
+}
+
+// runJob returns soon after the job has failed or was interrupted, even if a store is stuck on its disk.
+func runJob(ctx context.Context, c Config, leases *client.Client, disks []*disk) (Result, error) {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	patience, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer giveUp()
+	context.AfterFunc(ctx, func() {
+		_ = sleep(patience, unwindTime)
+		giveUp()
+	})
+
+	j := &job{config: c, meter: newMeter(disks), stores: make([]*store, c.Slots), fail: fail}
+	result, err := deadline.Call(patience, func() (Result, error) {
+		result, err := j.run(ctx, leases)
+		if err != nil {
+			fail(err)
+		}
+		return result, j.close(patience)
+	}, nil)
+	if ctx.Err() != nil {
+		return Result{}, context.Cause(ctx)
+	}
+	// Every count has been checked, and a disk that was made to fail cannot be closed cleanly.
+	if c.Fault != nil {
+		err = nil
+	}
+	return result, err
+}
+
+func (j *job) run(ctx context.Context, leases *client.Client) (Result, error) {
+	if err := j.acquire(ctx, leases); err != nil {
+		return Result{}, err
+	}
+	j.config.report("filling the stores", "")
+	err := j.eachStore(ctx, func(s *store) error {
+		if err := s.open(ctx, j.meter, func(err error) { j.failSlot(s, err) }); err != nil {
+			return err
+		}
+		return s.fill(ctx)
+	})
+	if err != nil {
+		return Result{}, err
+	}
+	result, err := j.measure(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	j.config.report("checking the counts", "")
+	result.KeysChecked = j.config.Slots * j.config.keysPerSlot()
+	return result, j.eachStore(ctx, func(s *store) error { return s.verify(ctx) })
+}
+
+func (j *job) acquire(ctx context.Context, leases *client.Client) error {
+	order := rand.New(rand.NewPCG(uint64(j.config.Seed), 0)).Perm(j.config.Slots)
+	if !j.config.Shuffle {
+		slices.Sort(order)
+	}
+	for _, slot := range order {
+		asking, cancel := context.WithTimeout(ctx, leaseTime)
+		lease, err := leases.Acquire(asking, client.Request{Job: "bench", Operator: "count", Slot: slot, Placement: j.config.Placement.lease()})
+		cancel()
+		if err != nil {
+			return fmt.Errorf("slot %d: %w", slot, err)
+		}
+		j.stores[slot] = &store{slot: slot, config: j.config, lease: lease}
+	}
+	return nil
+}
+
+func (j *job) failSlot(s *store, err error) { j.fail(fmt.Errorf("slot %d: %w", s.slot, err)) }
+
+// eachStore runs do for all stores at once. The first error ends the job.
+func (j *job) eachStore(ctx context.Context, do func(*store) error) error {
+	var slots sync.WaitGroup
+	for _, s := range j.stores {
+		slots.Go(func() {
+			if err := do(s); err != nil {
+				j.failSlot(s, err)
+			}
+		})
+	}
+	slots.Wait()
+	return context.Cause(ctx)
+}
+
+func (j *job) close(ctx context.Context) error {
+	var slots sync.WaitGroup
+	errs := make([]error, len(j.stores))
+	for slot, s := range j.stores {
+		if s != nil {
+			slots.Go(func() { errs[slot] = s.close(ctx) })
+		}
+	}
+	slots.Wait()
+	return errors.Join(errs...)
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
