@@ -65,7 +65,7 @@ func Run(ctx context.Context, c Config) (result Result, err error) {
 	return runJob(ctx, c, leases, disks)
 }
 
-func startDaemon(ctx context.Context, c Config, disks []*disk) (_ *client.Client, stop func(), err error) {
+func startDaemon(ctx context.Context, c Config, disks []*disk) (_ *client.Client, _ func(), err error) {
 	settings := config.Default()
 	settings.Listen, settings.Policy, settings.Seed = []string{"127.0.0.1:0"}, c.Placement.policy(), uint64(c.Seed)
 	settings.Disks = nil
@@ -79,7 +79,7 @@ func startDaemon(ctx context.Context, c Config, disks []*disk) (_ *client.Client
 	if err != nil {
 		return nil, nil, errors.Join(err, os.RemoveAll(settings.DataDir))
 	}
-	stop = func() {
+	stop := func() {
 		server.Close()
 		os.RemoveAll(settings.DataDir)
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"sync/atomic"
 	"syscall"
@@ -35,7 +36,7 @@ type store struct {
 // open opens an empty store on the slot's lease. It calls fail if the store breaks in the background.
 func (s *store) open(ctx context.Context, base *meter, fail func(error)) (err error) {
 	s.fs, err = spreadfs.OpenLease(ctx, s.lease, spreadfs.LeaseOptions{
-		Options: spreadfs.Options{Base: base, Even: s.config.Placement == Even},
+		Options: spreadfs.Options{Base: base, Even: s.config.Placement == Even, Logger: slog.New(slog.DiscardHandler)},
 	})
 	if err != nil {
 		return err
