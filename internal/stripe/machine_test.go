@@ -29,9 +29,9 @@ func boot(t testing.TB, driveMiB ...int64) machine {
 	return machine{g}
 }
 
-// patiently only ends a test that has already failed.
+// patiently only ends a test that has already failed. It also works during clean-up.
 func patiently(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	t.Cleanup(cancel)
 	return ctx
 }
