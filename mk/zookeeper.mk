@@ -1,5 +1,9 @@
-.PHONY: bench-zookeeper
+.PHONY: bench-zookeeper bench-cluster
 
 bench-zookeeper:
 	TOOLS=$(TOOLS) scripts/setup zookeeper
 	TEST_STRICT=1 go test ./zkcounter -run '^$$' -bench Tickets -benchtime 5x
+
+bench-cluster:
+	TOOLS=$(TOOLS) scripts/setup zookeeper
+	TEST_STRICT=1 go test ./internal/clustersim -run '^$$' -bench JobStart -benchtime 5x
