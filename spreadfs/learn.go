@@ -13,7 +13,7 @@ const (
 	// capacityDrift is the time constant with which a disk that keeps up is trusted with more.
 	capacityDrift = 2 * time.Minute
 	// optimism is how much more a disk is offered than it serves, until it has been seen to queue.
-	optimism = 1.4
+	optimism = 2
 	// leastTrim keeps some lookups on a slow disk, so that its recovery can be seen.
 	leastTrim = 0.02
 )
@@ -21,8 +21,10 @@ const (
 // capacities returns the sites' estimates after a further span of time.
 func (l layout) capacities(elapsed time.Duration) []float64 {
 	queues := make([]bool, len(l.sites))
-	for _, i := range l.open(willing) {
-		queues[i] = slices.ContainsFunc(l.open(willing), func(other int) bool { return l.sites[other].latency > 0 && l.slower(i, other) })
+	sites := l.open(willing)
+	for _, i := range sites {
+		queues[i] = slices.ContainsFunc(sites, func(other int) bool { return l.sites[other].latency > 0 && l.slower(i, other) }) &&
+			!slices.ContainsFunc(sites, func(other int) bool { return l.slower(other, i) })
 	}
 	capacities := make([]float64, len(l.sites))
 	for i, s := range l.sites {
@@ -31,6 +33,8 @@ func (l layout) capacities(elapsed time.Duration) []float64 {
 			capacities[i] = s.rate
 		case queues[i]:
 			capacities[i] = keep*s.capacity + (1-keep)*s.rate
+		case s.rate > 1.5*s.capacity:
+			capacities[i] = 0 // the estimate was wrong
 		case s.capacity > 0 && slices.Contains(queues, true):
 			capacities[i] = max(s.capacity/decay(elapsed, capacityDrift), keep*s.capacity+(1-keep)*s.rate)
 		default:

@@ -54,15 +54,19 @@ func OpenLease(ctx context.Context, handle *client.Handle, options LeaseOptions)
 }
 
 func leaseDirs(lease client.Lease, subdir string) []Dir {
-	dirs := make([]Dir, len(lease.Dirs))
-	for i, d := range lease.Dirs {
-		dirs[i] = Dir{ID: d.Disk, Path: filepath.Join(d.Path, subdir), Weight: d.Weight, Load: d.Load}
+	var dirs []Dir
+	for _, d := range lease.Dirs {
+		if d.Path == "" {
+			continue // its disk is missing
+		}
+		dir := Dir{ID: d.Disk, Path: filepath.Join(d.Path, subdir), Weight: d.Weight, Load: d.Load}
 		switch d.State {
 		case "draining":
-			dirs[i].Drain = true
+			dir.Drain = true
 		case "read-only", "failing", "hung", "missing", "foreign":
-			dirs[i].Failed = true
+			dir.Failed = true
 		}
+		dirs = append(dirs, dir)
 	}
 	return dirs
 }

@@ -8,8 +8,9 @@ import (
 )
 
 // Advise replaces the advice on the store's directories, which it knows by their paths. A new one
-// joins the store. One that is left out is drained. For 30 s after a call the store takes the weights
-// as they are; otherwise it lowers those of disks that it finds slow. Advise does no IO.
+// joins the store. One that is left out is drained, and so is one whose path has changed, until the
+// next Open. For 30 s after a call the store takes the weights as they are; otherwise it lowers
+// those of disks that it finds slow. Advise does no IO.
 func (s *FS) Advise(dirs []Dir) error {
 	dirs, err := checkedDirs(dirs)
 	if err != nil {
@@ -23,6 +24,9 @@ func (s *FS) Advise(dirs []Dir) error {
 	}
 	for _, advice := range dirs {
 		i := slices.IndexFunc(known, func(d *dir) bool { return d.path == advice.Path })
+		if i < 0 && slices.ContainsFunc(known, func(d *dir) bool { return d.id == advice.ID }) {
+			continue
+		}
 		if i < 0 {
 			i, known = len(known), append(known, newDir(advice))
 			known[i].broken.Store(true) // until it has been admitted
