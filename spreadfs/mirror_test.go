@@ -143,7 +143,7 @@ func TestStalledDiskCostsReadsOneHedgeAndWritesOneTimeout(t *testing.T) {
 
 		start := time.Now()
 		expectTables(t, s, 9, 1000)
-		if took := time.Since(start); took > hedgeAfter || s.Stats().HedgedReads != 1 {
+		if took := time.Since(start); took > hedgeAfter+scanPatience || s.Stats().HedgedReads != 1 {
 			t.Errorf("the reads took %v and %d hedges", took, s.Stats().HedgedReads)
 		}
 		for range 3 {

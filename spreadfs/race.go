@@ -7,8 +7,12 @@ import (
 	"time"
 )
 
-// hedgeAfter is the least time that a read waits before it also asks the other copy.
-const hedgeAfter = 20 * time.Millisecond
+const (
+	// hedgeAfter is the least time that a read waits before it also asks the other copy.
+	hedgeAfter = 20 * time.Millisecond
+	// scanPatience is added for a sequential read, which is large and costly to make twice.
+	scanPatience = 200 * time.Millisecond
+)
 
 // race holds the two attempts at one read. It is reused, so that a read allocates nothing.
 type race struct {
@@ -60,7 +64,11 @@ func (r *reader) race(first, second *replica, p []byte, offset int64) error {
 	}
 	lead, backup := &state.attempts[0], &state.attempts[1]
 	lead.start(r, first, len(p), offset)
-	state.timer.Reset(hedgeAfter + 4*second.dir.delay(s.now()))
+	wait := hedgeAfter + 4*second.dir.delay(s.now())
+	if !r.random {
+		wait += scanPatience
+	}
+	state.timer.Reset(wait)
 
 	var winner *attempt
 	running, hedged := 1, false
@@ -91,6 +99,9 @@ func (r *reader) race(first, second *replica, p []byte, offset int64) error {
 		err = errors.Join(lead.err, backup.err)
 	} else {
 		copy(p, winner.buffer)
+		if !r.random && len(p) > 0 {
+			r.last.Store(winner.copy)
+		}
 	}
 	if running > 0 {
 		return err // the loser keeps the race

@@ -18,6 +18,7 @@ type reader struct {
 	random   bool
 	position int64
 	closed   atomic.Bool
+	last     atomic.Pointer[replica] // where a sequential reader has read ahead
 }
 
 func (s *FS) openReader(t *table, random bool) (vfs.File, error) {
@@ -119,14 +120,16 @@ func (r *reader) choose(copies []*replica) (first, second *replica) {
 	var firstCost, secondCost time.Duration
 	for i, c := range copies {
 		cost := c.dir.delay(now)
-		if i > 0 {
+		if c == r.last.Load() {
+			cost = 0
+		} else if i > 0 {
 			// Keeping to one copy while the disks are alike keeps the other out of the page cache.
 			cost += cost/2 + switchMargin
 		}
 		if !c.sound() {
 			cost += time.Hour
 		}
-		if c.dir.overdue.Load() > 0 {
+		if c.dir.overdue.Load() > 0 && c != r.last.Load() {
 			cost += time.Minute
 		}
 		if first == nil || cost < firstCost {

@@ -1,0 +1,110 @@
+package spreadfs
+
+import (
+	"errors"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/allocd/allocd/client"
+	"github.com/allocd/allocd/internal/rig"
+	"github.com/allocd/allocd/internal/rig/rigtest"
+	"github.com/allocd/allocd/internal/testenv"
+)
+
+// node is a real daemon over three real disks.
+type node struct {
+	*rig.Rig
+	daemon *testenv.Daemon
+	client *client.Client
+}
+
+func startNode(t *testing.T) node {
+	n := node{Rig: rigtest.New(t, 3, rig.Spec{Size: 64 << 20})}
+	args := []string{"--probe-interval", "100ms", "--relocate-after", "1s"}
+	for _, path := range n.Paths() {
+		args = append(args, "--dir", path)
+	}
+	n.daemon = testenv.StartDaemon(t, args...)
+	var err error
+	n.client, err = client.New(client.Config{Addr: n.daemon.Addr})
+	must(t, err)
+	t.Cleanup(n.client.Close)
+	testenv.Eventually(t, "the disks are healthy", func() bool {
+		disks, err := n.client.Disks(t.Context())
+		return err == nil && !slices.ContainsFunc(disks, func(d client.Disk) bool { return d.State != "healthy" })
+	})
+	return n
+}
+
+func (n node) open(t *testing.T, placement client.Placement) (*client.Handle, *FS) {
+	t.Helper()
+	var handle *client.Handle
+	testenv.Eventually(t, "the lease is granted", func() bool {
+		var err error
+		handle, err = n.client.Acquire(t.Context(), client.Request{Job: "job", Operator: "count", Placement: placement})
+		return err == nil
+	})
+	s, err := OpenLease(t.Context(), handle, LeaseOptions{Subdir: "db", Options: Options{Logger: slog.New(slog.DiscardHandler)}})
+	must(t, err)
+	return handle, s
+}
+
+func (n node) order(t *testing.T, disk, action string) {
+	t.Helper()
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+n.daemon.Addr+"/v1/disks/"+disk+"/"+action, nil)
+	must(t, err)
+	request.Close = true
+	response, err := http.DefaultClient.Do(request)
+	must(t, err)
+	if response.Body.Close(); response.StatusCode/100 != 2 {
+		t.Fatalf("%s: %s", action, response.Status)
+	}
+}
+
+func TestLeasedStoreReportsDrainsAndOutlivesTheDaemon(t *testing.T) {
+	t.Parallel()
+	n := startNode(t)
+	handle, s := n.open(t, client.Spread)
+	putTables(t, s, 9, chunkSize)
+	stored := func(i int) uint64 { return handle.Lease().Dirs[i].StoredBytes }
+	testenv.Eventually(t, "the daemon knows what each disk holds", func() bool {
+		return stored(1) > 0 && stored(0)+stored(1)+stored(2) == 9*chunkSize
+	})
+	n.order(t, handle.Lease().Dirs[1].Disk, "drain")
+	testenv.Eventually(t, "the disk is empty", func() bool { return stored(1) == 0 })
+
+	n.daemon.Stop(syscall.SIGKILL)
+	put(t, s, tableName(9), contents(9, chunkSize))
+	n.daemon.Start()
+	must(t, errors.Join(s.Close(), handle.Keep(t.Context())))
+
+	must(t, n.Disks[slices.IndexFunc(n.Paths(), func(p string) bool { return strings.HasPrefix(handle.Lease().Dirs[1].Path, p) })].Unmount())
+	handle, s = n.open(t, client.Spread)
+	expectTables(t, s, 10, chunkSize)
+	must(t, errors.Join(s.Close(), handle.Release(t.Context())))
+}
+
+func TestMirroredLeaseResumesWithoutItsHome(t *testing.T) {
+	t.Parallel()
+	n := startNode(t)
+	handle, s := n.open(t, client.Mirror)
+	putTables(t, s, 6, 1000)
+	put(t, s, manifest, []byte("manifest"))
+	must(t, errors.Join(s.Close(), handle.Keep(t.Context())))
+	home := slices.IndexFunc(n.Paths(), func(p string) bool { return strings.HasPrefix(handle.Path(), p) })
+	must(t, n.Disks[home].Unmount())
+	testenv.Eventually(t, "the daemon misses the disk", func() bool {
+		disks, err := n.client.Disks(t.Context())
+		return err == nil && disks[home].State == "missing"
+	})
+
+	handle, s = n.open(t, client.Mirror)
+	expectTables(t, s, 6, 1000)
+	expectFile(t, s, manifest, []byte("manifest"))
+	testenv.Eventually(t, "the lost copies are rebuilt", func() bool { return whole(s) })
+	must(t, errors.Join(s.Close(), handle.Release(t.Context())))
+}
