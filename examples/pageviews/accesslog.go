@@ -32,11 +32,14 @@ func openLog(name string) (*accessLog, error) {
 
 // readLine returns io.EOF together with whatever follows the last newline.
 func (l *accessLog) readLine() (string, error) {
-	line, err := l.lines.ReadSlice('\n')
-	if errors.Is(err, bufio.ErrBufferFull) {
+	raw, err := l.lines.ReadSlice('\n')
+	line := strings.TrimSpace(string(raw))
+	if strings.Contains(line, "\r") {
+		err = errors.New(`a carriage return alone ends no line; convert the log with tr '\r' '\n'`)
+	} else if errors.Is(err, bufio.ErrBufferFull) {
 		err = fmt.Errorf("longer than the limit of %d bytes; check that this is an access log", maxLine)
 	}
-	return strings.TrimSpace(string(line)), err
+	return line, err
 }
 
 type request struct{ visitor, method, page, status string }

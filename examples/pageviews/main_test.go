@@ -75,6 +75,7 @@ func TestGrowingLogIsCountedOnceAcrossBackends(t *testing.T) {
 func TestOtherLinesAreReported(t *testing.T) {
 	for log, want := range map[string]string{
 		sample(t) + "restarting\n":   "Format: 1, the first at line 19",
+		"one\rtwo\r":                 "line 1: a carriage return",
 		`{"path": "/"}`:              "line 1 is not in the Common or Combined Log Format",
 		strings.Repeat("x", maxLine): "line 1: longer than the limit",
 	} {
