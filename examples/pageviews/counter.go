@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -86,7 +87,7 @@ func (c *counter) read(ctx context.Context, log *accessLog) error {
 	}
 	for {
 		line, err := log.readLine()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			// A last line without a newline may still be growing, so it stays out of the checkpoint.
 			if at.Lines > c.resumed {
 				if err := c.checkpoint(ctx, at); err != nil {

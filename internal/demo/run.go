@@ -93,7 +93,8 @@ func startDaemon(ctx context.Context, dirs scratch) (*daemon.Daemon, error) {
 	c := config.Default()
 	c.Listen = []string{anyLoopbackPort}
 	c.DataDir = filepath.Join(dirs.root, "daemon")
-	c.Disks = nil
+	// A laptop's disk is often nearly full or busy, and the demo needs little of it.
+	c.FullAbove, c.UsableBelow, c.DiskTimeout = 1, 1, 30*time.Second
 	for _, path := range dirs.disks {
 		c.Disks = append(c.Disks, config.Disk{Path: path})
 	}

@@ -93,16 +93,17 @@ func (s *source) split(name string, r io.Reader, emit func(string) error) error 
 	doubted := false
 	for line := 1; ; {
 		char, size, err := in.ReadRune()
-		if err != nil && err != io.EOF {
+		ended := err != nil
+		if ended && !errors.Is(err, io.EOF) {
 			return unreadable(name, err)
 		}
-		if err == io.EOF || unicode.IsSpace(char) {
+		if ended || unicode.IsSpace(char) {
 			if len(word) > 0 {
 				if err := emit(string(word)); err != nil {
 					return err
 				}
 			}
-			if err == io.EOF {
+			if ended {
 				return nil
 			}
 			if word = word[:0]; char == '\n' {

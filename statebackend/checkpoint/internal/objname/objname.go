@@ -19,7 +19,7 @@ func Check(name string) error {
 	}
 	for segment := range strings.SplitSeq(name, "/") {
 		if !ValidSegment(segment) {
-			return fmt.Errorf("object name %q: %w: each part between slashes must be 1 to %d characters of A-Z a-z 0-9 . _ - and not . or ..",
+			return fmt.Errorf("object name %q: %w: each part between slashes must be 1 to %d characters of A-Z a-z 0-9 . _ - and not \".\" or \"..\"",
 				name, fs.ErrInvalid, maxSegment)
 		}
 	}
