@@ -47,6 +47,9 @@ type mount struct {
 	declared Rate
 	disk     *disk
 
+	// seen is the id in the marker at the latest look, if probed says that there has been one.
+	seen   string
+	probed bool
 	// fault is the outcome of the latest probe or failed operation, and stuck the number of
 	// operations that have passed their deadline and not returned.
 	fault             *diskFault
@@ -127,8 +130,10 @@ func (d *disk) reason() string {
 func (m *mount) name() string { return cmp.Or(m.device, m.path) }
 
 func (m *mount) sharesHardware(other *mount) bool {
-	return m.space.FileSystem == other.space.FileSystem ||
-		slices.ContainsFunc(m.members, func(member string) bool { return slices.Contains(other.members, member) })
+	if len(m.members) == 0 || len(other.members) == 0 {
+		return m.space.FileSystem == other.space.FileSystem
+	}
+	return slices.ContainsFunc(m.members, func(member string) bool { return slices.Contains(other.members, member) })
 }
 
 // capacity prefers what the operator declared, then what was measured, then what was learned. While

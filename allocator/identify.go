@@ -2,6 +2,7 @@ package allocator
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"slices"
 	"time"
@@ -15,6 +16,7 @@ func (a *Allocator) identify(m *mount, dir *diskdir.Dir) (marker diskdir.Marker,
 	marker, err = dir.Marker()
 	a.mu.Lock()
 	expected := m.disk.identity
+	m.seen, m.probed = marker.ID, true
 	a.mu.Unlock()
 	if errors.Is(err, fs.ErrNotExist) && !expected.Marked {
 		marker = diskdir.Marker{ID: expected.ID, Siblings: a.paths()}
@@ -56,9 +58,12 @@ func (a *Allocator) identify(m *mount, dir *diskdir.Dir) (marker diskdir.Marker,
 // rebind follows a marker that has turned up at another mount. The mount where it was expected then
 // expects the disk that was here, which is right at once if the two were swapped.
 func (a *Allocator) rebind(m *mount, found *disk) error {
-	if found.present() {
-		nudge(found.mount.probeNow)
-		return faultf(Foreign, "it has the same marker as %s; is it a copy of that disk, or the same directory?", found.Path)
+	// Of two directories with one marker, the one where it has always been keeps it.
+	if other := found.mount; other != nil && !other.probed && other.stuck == 0 {
+		return fmt.Errorf("%w: it has the marker that %s had", errUndecided, other.path)
+	} else if other != nil && other.seen == found.ID {
+		nudge(other.probeNow)
+		return faultf(Foreign, "it has the same marker as %s; is it a copy of that disk, or the same directory?", other.path)
 	}
 	displaced, vacant := m.disk, found.mount
 	if displaced.present() {
@@ -70,7 +75,7 @@ func (a *Allocator) rebind(m *mount, found *disk) error {
 	switch {
 	case vacant != nil:
 		// A path that has lost its disk is no new directory, and must not get a marker.
-		displaced.Marked = true
+		displaced.Marked, vacant.fault = true, markerFault(vacant.path, fs.ErrNotExist)
 		a.bind(vacant, displaced)
 		nudge(vacant.probeNow)
 	case displaced.Provisional || !displaced.Marked:

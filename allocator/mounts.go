@@ -104,7 +104,8 @@ func (a *Allocator) setMounts(disks []DiskConfig, wasDisk func(path string) bool
 	for _, config := range disks {
 		var m *mount
 		if i := slices.IndexFunc(dropped, func(m *mount) bool { return m.path == config.Path }); i >= 0 {
-			m, dropped = dropped[i], slices.Delete(dropped, i, i+1)
+			m = dropped[i]
+			dropped = slices.Delete(dropped, i, i+1)
 		} else {
 			m, settled[config.Path] = a.startMount(config.Path, wasDisk)
 		}

@@ -92,9 +92,7 @@ func addToDrain(drain *Drain, l *lease, disk string) {
 		pin = "it is " + string(l.state) + ", so nothing moves its files; release it, or wait for the grace period"
 	case l.Placement == Single:
 		pin = "it is a single lease; release it, and its owner restores on another disk"
-	case l.Disks[0] == disk && l.Placement == Mirror:
-		pin = "this is the home of its mirror; restart the task, and it gets another"
-	case l.Disks[0] == disk:
+	case l.Disks[0] == disk && l.Placement == Spread:
 		pin = "this is the home of its spread store; release it, and its owner restores on other disks"
 	case report.PinnedBytes > 0:
 		pin = "it has local checkpoints here, until newer ones replace them"

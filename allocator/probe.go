@@ -3,6 +3,7 @@ package allocator
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -11,9 +12,8 @@ import (
 	"github.com/allocd/allocd/internal/diskdir"
 )
 
-// errRivalUnknown means that another daemon's claim is on the disk, and it is too early to say
-// whether that daemon lives.
-var errRivalUnknown = errors.New("another allocd used it last")
+// errUndecided means that it is too early to say whose disk this is. Another probe follows soon.
+var errUndecided = errors.New("it is being checked")
 
 // prober watches one mount. Each has a goroutine of its own, so no disk delays another's probe.
 type prober struct {
@@ -43,7 +43,7 @@ func (p *prober) watch(ctx context.Context, settled chan<- error) {
 		p.mu.Unlock()
 		if !stuck {
 			err := p.bounded(m, p.probeAndRecord)
-			if errors.Is(err, errRivalUnknown) {
+			if errors.Is(err, errUndecided) {
 				wait = min(wait, 100*time.Millisecond)
 			} else if settled != nil {
 				settled <- err
@@ -62,13 +62,14 @@ func (p *prober) watch(ctx context.Context, settled chan<- error) {
 func (p *prober) probeAndRecord() error {
 	err := p.probe()
 	var fault *diskFault
-	if _, rival := errors.AsType[*rivalError](err); rival || errors.Is(err, errRivalUnknown) {
+	if _, rival := errors.AsType[*rivalError](err); rival || errors.Is(err, errUndecided) {
 		fault = faultf(Foreign, "%v", err)
 	} else if err != nil {
 		fault = classify(err)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.mount.probed = p.mount.probed || !errors.Is(err, errUndecided)
 	p.change(p.mount, func() { p.mount.fault = fault })
 	return err
 }
@@ -77,6 +78,9 @@ func (p *prober) probe() error {
 	m := p.mount
 	dir, err := p.open()
 	if err != nil {
+		p.mu.Lock()
+		m.seen = ""
+		p.mu.Unlock()
 		return err
 	}
 	defer dir.Close()
@@ -153,7 +157,7 @@ func (p *prober) checkRival(claim diskdir.Claim) error {
 	case p.rivalLives:
 		return &rivalError{claim.Daemon}
 	}
-	return errRivalUnknown
+	return fmt.Errorf("%w: another allocd (%s) used it last", errUndecided, claim.Daemon)
 }
 
 // dropClaim lets the next daemon have the disk without a wait.

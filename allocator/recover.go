@@ -71,6 +71,7 @@ func (a *Allocator) load() error {
 	}
 	for key, value := range a.journal.All(diskKey) {
 		d := a.diskByID(key[len(diskKey):])
+		d.identity = identity{ID: d.ID}
 		errs = append(errs, decode(key, value, &d.identity))
 		if !a.journal.Whole {
 			d.Unread = true

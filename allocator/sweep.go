@@ -54,7 +54,7 @@ func (a *Allocator) sweep(now time.Time, elapsed time.Duration) {
 		if l.state == Active && l.live() && now.After(l.expires) {
 			l.state = Expired
 			a.remember(l)
-		} else if l.state != Active && (home.present() || home.Replaced) {
+		} else if l.state != Active && (home.present() || home.Replaced || slices.Contains(l.Vacated, home.ID)) {
 			l.idle += elapsed
 		}
 		if l.counted.isNew || l.counted.state != l.state {

@@ -73,11 +73,15 @@ func (a *Allocator) takeReport(l *lease, report []DirIO, now time.Time) (changed
 	var cost float64
 	for _, id := range l.Disks {
 		i := slices.IndexFunc(report, func(dir DirIO) bool { return dir.Disk == id })
+		d := a.disks[id]
+		shunned, wasVacated := d.Draining || !d.present(), slices.Contains(l.Vacated, id)
 		if i < 0 {
+			if shunned && wasVacated {
+				vacated = append(vacated, id)
+			}
 			continue
 		}
-		d := a.disks[id]
-		dir := dirUsage{DirIO: report[i], shunned: d.Draining || !d.present()}
+		dir := dirUsage{DirIO: report[i], shunned: shunned}
 		// The counters of a holder that outlived the daemon have no known start.
 		before, seen := last.of(id)
 		if seen || !l.taken.IsZero() {
@@ -94,9 +98,9 @@ func (a *Allocator) takeReport(l *lease, report []DirIO, now time.Time) (changed
 			dir.rate = Rate{old*before.rate.IOPS + (1-old)*rate.IOPS, old*before.rate.BytesPerSecond + (1-old)*rate.BytesPerSecond}
 		}
 		// Only a report that came after the advice shows that no new file is on its way there.
-		told := before.shunned || slices.Contains(l.Vacated, id)
-		isSpreadHome := id == l.Disks[0] && (l.Placement != Mirror || d.present())
-		if told && dir.shunned && dir.StoredBytes == 0 && dir.PinnedBytes == 0 && !isSpreadHome {
+		told := before.shunned || wasVacated
+		needsHome := id == l.Disks[0] && l.Placement != Mirror
+		if told && shunned && dir.StoredBytes == 0 && dir.PinnedBytes == 0 && !needsHome {
 			vacated = append(vacated, id)
 		}
 		next.dirs = append(next.dirs, dir)

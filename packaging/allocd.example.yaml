@@ -13,7 +13,7 @@ data-dir: /var/lib/allocd
 # To listen beyond loopback, also give token-file.
 listen:
   - 127.0.0.1:7420
-#  - unix:///run/allocd/allocd.sock
+  - unix:///run/allocd/allocd.sock
 #token-file: /etc/allocd/token
 #operator-token-file: /etc/allocd/operator-token
 
