@@ -22,7 +22,11 @@ type identity struct {
 	// Unread is set if it may hold leases that the journal does not know.
 	Unread bool `json:"unread,omitempty"`
 	// Replaced is set when another disk has been adopted in its place.
-	Replaced   bool `json:"replaced,omitempty"`
+	Replaced bool `json:"replaced,omitempty"`
+	// Full and OutOfInodes hold from the upper mark until the disk is under the lower one.
+	Full        bool `json:"full,omitempty"`
+	OutOfInodes bool `json:"out_of_inodes,omitempty"`
+
 	Cordoned   bool `json:"cordoned,omitempty"`
 	Draining   bool `json:"draining,omitempty"`
 	Calibrated Rate `json:"calibrated,omitzero"`
@@ -52,11 +56,10 @@ type mount struct {
 	probed bool
 	// fault is the outcome of the latest probe or failed operation, and stuck the number of
 	// operations that have passed their deadline and not returned.
-	fault             *diskFault
-	stuck             int
-	full, outOfInodes bool
-	space             diskdir.Space
-	trash             int
+	fault *diskFault
+	stuck int
+	space diskdir.Space
+	trash int
 
 	device  string
 	members []string
@@ -97,9 +100,9 @@ func (d *disk) state() DiskState {
 		return Draining
 	case d.Cordoned:
 		return Cordoned
-	case m.outOfInodes:
+	case d.OutOfInodes:
 		return OutOfInodes
-	case m.full || m.fault != nil:
+	case d.Full || m.fault != nil:
 		return Full
 	}
 	return Healthy

@@ -34,7 +34,7 @@ func (a *Allocator) Calibrate(ctx context.Context, id string, duration time.Dura
 	case err != nil:
 	case a.config.Meter == nil:
 		err = refuse(CodeDiskConflict, "this allocator measures no devices")
-	case !m.disk.present() || m.full:
+	case !m.disk.present() || m.disk.Full:
 		err = refuse(CodeDiskConflict, "disk %s is %s (%s), so it cannot be calibrated", m.path, m.disk.state(), m.disk.reason())
 	default:
 		if leave, _ = a.tryEnter(m); leave == nil {

@@ -174,7 +174,11 @@ func (a *Allocator) applySpace(m *mount, space diskdir.Space) {
 	over := func(was bool, fill float64) bool {
 		return fill >= a.config.FullAbove || (was && fill >= a.config.UsableBelow)
 	}
-	m.space, m.full, m.outOfInodes = space, over(m.full, space.Fill), over(m.outOfInodes, space.InodeFill)
+	d, was := m.disk, m.disk.identity
+	m.space, d.Full, d.OutOfInodes = space, over(d.Full, space.Fill), over(d.OutOfInodes, space.InodeFill)
+	if d.identity != was {
+		a.saveDisk(d)
+	}
 }
 
 // arrive learns what it can of a disk that has come, or come back.
@@ -207,7 +211,8 @@ func (a *Allocator) emptyTrash(ctx context.Context, m *mount) {
 
 		dir, err := a.openVerified(site)
 		if err != nil {
-			continue // the disk's return wakes this loop
+			retry = time.After(a.config.ProbeInterval)
+			continue
 		}
 		err = dir.EmptyTrash(ctx)
 		left, _ := dir.Trashed()
