@@ -38,6 +38,7 @@ type disk struct {
 	mount      *mount // nil if no configured directory expects it
 	goneSince  time.Time
 	tally      tally
+	echo       echo
 	drainBytes uint64
 	movedBytes uint64
 	// strays counts the folders on it that hold data but no readable record.
@@ -56,10 +57,11 @@ type mount struct {
 	probed bool
 	// fault is the outcome of the latest probe or failed operation, and stuck the number of
 	// operations that have passed their deadline and not returned.
-	fault *diskFault
-	stuck int
-	space diskdir.Space
-	trash int
+	fault   *diskFault
+	stuck   int
+	space   diskdir.Space
+	flusher diskdir.Flusher
+	trash   int
 
 	device  string
 	members []string

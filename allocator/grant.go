@@ -139,7 +139,7 @@ func (a *Allocator) resume(ctx context.Context, r Request, l *lease) (Lease, err
 			return err
 		case !complete:
 			a.log.Warn("part of a lease's folder is gone; making it again", "lease", record.ID, "disk", sites[i].path)
-			err = dir.Create(record.Name, record, sharing)
+			err = dir.Create(record.Name, record, sharing, &sites[i].mount.flusher)
 		case changed:
 			// The journal has the change too, so a full disk need not keep its owner out.
 			if err = dir.WriteRecord(record.Name, record); outOfSpace(err) {
@@ -214,9 +214,9 @@ func (a *Allocator) grantNew(ctx context.Context, r Request, old *lease, relocat
 
 		// Either record may outlive the other in a crash. Recovery completes both cases.
 		synced := a.syncInBackground()
-		diskErr := errors.Join(a.onEach(sites, func(_ int, dir *diskdir.Dir) error {
+		diskErr := errors.Join(a.onEach(sites, func(i int, dir *diskdir.Dir) error {
 			// Whatever keeps a disk from making a new folder, the next try should go elsewhere.
-			if err := dir.Create(record.Name, record, sharing); err != nil {
+			if err := dir.Create(record.Name, record, sharing, &sites[i].mount.flusher); err != nil {
 				return classify(err)
 			}
 			return nil

@@ -33,6 +33,7 @@ func (a *Allocator) identify(m *mount, dir *diskdir.Dir) (marker diskdir.Marker,
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	m.seen = marker.ID
 	if m.disk.mount != m {
 		return marker, false, faultf(Missing, "it is no longer in the configuration")
 	}

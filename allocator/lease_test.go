@@ -211,6 +211,20 @@ func TestLeaseLimit(t *testing.T) {
 	})
 }
 
+func TestRecordThatAPowerCutEmptiedIsWrittenAgain(t *testing.T) {
+	onNode(t, "round-robin", "a", func(n *node) {
+		lease := n.grant(Request{})
+		n.write(lease.Path)
+		n.must(os.Truncate(filepath.Join(filepath.Dir(lease.Path), "lease.json"), 0))
+		n.restart()
+		n.grant(Request{})
+		n.stop()
+		n.must(os.RemoveAll(n.config.DataDir))
+		n.start()
+		n.wantData(n.grant(Request{}).Path, true)
+	})
+}
+
 func TestFolderThatSomeoneRemovedIsMadeAgainAndFresh(t *testing.T) {
 	onNode(t, "round-robin", "a", func(n *node) {
 		lease := n.grant(Request{})

@@ -124,6 +124,7 @@ func (a *Allocator) snapshot(r Request, groups [][]*mount) policy.Snapshot {
 		for _, m := range group {
 			t := &m.disk.tally
 			device.Dirs = append(device.Dirs, policy.Count{Peers: t.peers[who.jobOperator], All: t.active})
+			device.Load.Echo += m.disk.echo.left(time.Now())
 			device.Load.NewSlots += t.newSlots
 			device.Load.Strangers += t.strangers
 			device.Load.ExpectedIOPS += float64(t.expectedIOPS)

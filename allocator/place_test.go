@@ -140,10 +140,17 @@ func TestSecondStartIsPlannedInAnyOrderOfArrival(t *testing.T) {
 			if hot := n.Leases(Filter{Hottest: 2}); len(hot) != 2 || hot[0].Slot != 0 || hot[1].IO.IOPS != 420 {
 				t.Fatalf("hottest slots: %+v", hot)
 			}
+			// Every other time, the job restarts while the disks still show its last run.
+			for _, disk := range n.Disks() {
+				shown := load[disk.ID] * float64(seed%2)
+				n.show(disk.Device, Reading{Load: &Load{ReadIOPS: shown, QueueDepth: shown / 300}})
+			}
 			for _, lease := range leases {
 				n.must(n.Release(lease.ID, nil, false))
 			}
-			n.restart()
+			if seed%2 == 0 {
+				n.restart()
+			}
 		}
 	})
 }

@@ -31,7 +31,9 @@ func (a *Allocator) Release(id string, epoch *uint64, keep bool) error {
 		a.mu.Unlock()
 		return err
 	}
-	a.remember(l)
+	if l.state == Active {
+		a.depart(l)
+	}
 	message, reason := "lease released", "its holder asked"
 	if keep {
 		message, reason = "lease kept", "its holder will be back"

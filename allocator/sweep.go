@@ -233,7 +233,7 @@ func (a *Allocator) extend(l *lease) error {
 	record.Disks = append(slices.Clip(l.Disks), site.id)
 	a.mu.Unlock()
 
-	if err := a.onDisk(site, func(dir *diskdir.Dir) error { return dir.Create(record.Name, record, sharing) }); err != nil {
+	if err := a.onDisk(site, func(dir *diskdir.Dir) error { return dir.Create(record.Name, record, sharing, &m.flusher) }); err != nil {
 		return err
 	}
 	a.mu.Lock()

@@ -122,6 +122,32 @@ func rise(before, now uint64) float64 {
 	return float64(now - before)
 }
 
+// echo is the IO of holders that have left, which still shows in their disk's smoothed figures.
+// Taken for another program's, it would steer a job that restarts at once away from its own plan.
+type echo struct {
+	iops float64
+	at   time.Time
+}
+
+// echoWindow is a little longer than a Meter's smoothing, since reports are not exact.
+const echoWindow = 2500 * time.Millisecond
+
+func (e echo) left(now time.Time) float64 {
+	return e.iops * math.Exp(-now.Sub(e.at).Seconds()/echoWindow.Seconds())
+}
+
+// depart notes that a lease's holder has stopped.
+func (a *Allocator) depart(l *lease) {
+	if a.remember(l); l.usage == nil {
+		return
+	}
+	now := time.Now()
+	for _, dir := range l.usage.dirs {
+		d := a.disks[dir.Disk]
+		d.echo = echo{d.echo.left(now) + dir.rate.IOPS, now}
+	}
+}
+
 // slotLoad is the stored load of a slot's last run.
 type slotLoad struct {
 	Job      string    `json:"job"`

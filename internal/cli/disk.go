@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allocd/allocd/allocator"
+	"github.com/allocd/allocd/internal/printable"
 	"github.com/allocd/allocd/internal/rest"
 )
 
@@ -87,7 +88,7 @@ func (o *diskOptions) run(ctx context.Context, verb, name string, out, progress 
 		return printJSON(out, disk)
 	case verb == "calibrate":
 		fmt.Fprintf(out, "%s has a capacity of %.0f IOPS and %s/s (%s)\n",
-			printable(disk.Path), disk.Capacity.IOPS, humanize.IBytes(uint64(disk.Capacity.BytesPerSecond)), disk.CapacitySource)
+			printable.Text(disk.Path), disk.Capacity.IOPS, humanize.IBytes(uint64(disk.Capacity.BytesPerSecond)), disk.CapacitySource)
 	case verb == "drain" && !o.noWait:
 		printPins(out, disk)
 	default:
@@ -111,7 +112,7 @@ func findDisk(ctx context.Context, daemon *rest.Client, name string) (allocator.
 		if disk.Device == strings.TrimPrefix(name, "/dev/") || filepath.Dir(disk.Path) == path {
 			near = append(near, disk)
 		}
-		all = append(all, printable(disk.Path))
+		all = append(all, printable.Text(disk.Path))
 	}
 	switch len(near) {
 	case 0:
@@ -134,7 +135,7 @@ func awaitDrain(ctx context.Context, daemon *rest.Client, disk allocator.Disk, p
 		}
 		select {
 		case <-ctx.Done():
-			return disk, fmt.Errorf("stopped waiting; the drain goes on until \"allocd disk uncordon %s\"", printable(disk.Path))
+			return disk, fmt.Errorf("stopped waiting; the drain goes on until \"allocd disk uncordon %s\"", printable.Text(disk.Path))
 		case <-time.After(watchInterval):
 		}
 		var err error
@@ -148,10 +149,10 @@ func awaitDrain(ctx context.Context, daemon *rest.Client, disk allocator.Disk, p
 func printPins(out io.Writer, disk allocator.Disk) {
 	drain := disk.Drain
 	if drain.Pinned == 0 {
-		fmt.Fprintf(out, "%s is drained: %s, and no lease needs it\n", printable(disk.Path), drainProgress(drain))
+		fmt.Fprintf(out, "%s is drained: %s, and no lease needs it\n", printable.Text(disk.Path), drainProgress(drain))
 		return
 	}
-	fmt.Fprintf(out, "%s: %s. These leases still pin it:\n", printable(disk.Path), drainProgress(drain))
+	fmt.Fprintf(out, "%s: %s. These leases still pin it:\n", printable.Text(disk.Path), drainProgress(drain))
 	t := newTable(out, "JOB", "OPERATOR", "SLOT", "LEASE", "WHY")
 	for _, pin := range drain.Pins {
 		t.row(shorten(pin.Job), shorten(pin.Operator), strconv.Itoa(pin.Slot), pin.Lease, pin.Reason)

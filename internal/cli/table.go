@@ -11,16 +11,17 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/allocd/allocd/allocator"
+	"github.com/allocd/allocd/internal/printable"
 )
 
 func (r report) print(out io.Writer, why bool) {
 	counter := "embedded counter"
 	if zk := r.ZooKeeper; zk != nil {
 		if counter = "ZooKeeper " + zk.State; zk.Error != "" {
-			counter += ", so the embedded counter serves (" + printable(zk.Error) + ")"
+			counter += ", so the embedded counter serves (" + printable.Text(zk.Error) + ")"
 		}
 	}
-	fmt.Fprintf(out, "%s: allocd %s, policy %s, %s\n\n", printable(r.Node), printable(r.Version), r.Policy, counter)
+	fmt.Fprintf(out, "%s: allocd %s, policy %s, %s\n\n", printable.Text(r.Node), printable.Text(r.Version), r.Policy, counter)
 	r.printDisks(out)
 	fmt.Fprintln(out)
 	r.printLeases(out, why)
@@ -122,7 +123,7 @@ func describeDisk(disk allocator.Disk) string {
 	if disk.Reason != "" {
 		text += ": " + disk.Reason
 	}
-	return printable(text)
+	return printable.Text(text)
 }
 
 func drainProgress(drain *allocator.Drain) string {
@@ -136,14 +137,6 @@ func shorten(name string) string {
 		return string(runes[:47]) + "…"
 	}
 	return name
-}
-
-// printable quotes text that would move the cursor or break a line.
-func printable(text string) string {
-	if strings.ContainsFunc(text, func(c rune) bool { return !strconv.IsGraphic(c) }) {
-		return strconv.QuoteToGraphic(text)
-	}
-	return text
 }
 
 type table struct {
@@ -161,7 +154,9 @@ func newTable(out io.Writer, header ...string) *table {
 
 func (t *table) row(cells ...string) {
 	for i, cell := range cells {
-		cells[i] = printable(cell)
+		if cell != "" {
+			cells[i] = printable.Text(cell)
+		}
 	}
 	fmt.Fprintln(t.columns, strings.Join(cells, "\t"))
 }

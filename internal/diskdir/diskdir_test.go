@@ -40,7 +40,7 @@ func TestEmptyingTheTrashEntersNoMount(t *testing.T) {
 	dir, err := Open(disk, nil)
 	must(t, err)
 	defer dir.Close()
-	must(t, errors.Join(dir.Prepare(), dir.Create("a-0-x", 1, Sharing{}), dir.Create("b-0-y", 1, Sharing{})))
+	must(t, errors.Join(dir.Prepare(), dir.Create("a-0-x", 1, Sharing{}, &Flusher{}), dir.Create("b-0-y", 1, Sharing{}, &Flusher{})))
 	if err := syscall.Mount(precious, StatePath(disk, "a-0-x"), "", syscall.MS_BIND, ""); err != nil {
 		testenv.Missing(t, "the right to mount")
 	}

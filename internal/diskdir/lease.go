@@ -6,9 +6,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"syscall"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/allocd/allocd/internal/lockfile"
 )
@@ -32,9 +32,33 @@ type Sharing struct {
 	User, Group *int
 }
 
-// Create makes a lease's folder, durably. It also completes one that a crash left half made, and
-// never touches what the task has stored.
-func (d *Dir) Create(name string, record any, sharing Sharing) error {
+// Flusher lets the leases that are made on one disk at the same time share a flush.
+type Flusher struct {
+	started   atomic.Uint64
+	mu        sync.Mutex
+	succeeded uint64
+}
+
+// flush returns once a call of f that began after it did has succeeded.
+func (g *Flusher) flush(f func() error) error {
+	before := g.started.Load()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.succeeded > before {
+		return nil
+	}
+	mine := g.started.Add(1)
+	err := f()
+	if err == nil {
+		g.succeeded = mine
+	}
+	return err
+}
+
+// Create makes a lease's folder, durably. What is in it is left for the kernel to write back, since
+// the journal has the same record: Create also completes a folder that a crash or a power cut left
+// half made, and never touches what the task has stored.
+func (d *Dir) Create(name string, record any, sharing Sharing, flusher *Flusher) error {
 	if err := d.crash.At("make lease folder"); err != nil {
 		return err
 	}
@@ -51,15 +75,10 @@ func (d *Dir) Create(name string, record any, sharing Sharing) error {
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	if err := folder.furnish(sharing); err != nil {
+	if err := errors.Join(file.Close(), folder.furnish(sharing)); err != nil {
 		return err
 	}
-	// Side by side, a journalling file system serves all three with one commit.
-	var flushes errgroup.Group
-	flushes.Go(func() error { return folder.sync(".") })
-	flushes.Go(func() error { return d.sync(leasesDir) })
-	return errors.Join(file.Sync(), flushes.Wait())
+	return flusher.flush(func() error { return d.sync(leasesDir) })
 }
 
 // furnish adds the lock and the state directory to a lease's folder.
@@ -102,7 +121,8 @@ func (d *Dir) share(sharing Sharing) error {
 // Complete reports whether a lease's folder has all of its parts.
 func (d *Dir) Complete(name string) (bool, error) {
 	parts, err := d.list(inLease(name, ""), -1)
-	return slices.Contains(parts, recordFile) && slices.Contains(parts, lockFile) && slices.Contains(parts, stateDir), err
+	whole := slices.Contains(parts, lockFile) && slices.Contains(parts, stateDir)
+	return whole && d.ReadRecord(name, &struct{}{}) == nil, err
 }
 
 // ReadRecord decodes a lease's record.

@@ -30,6 +30,8 @@ type Load struct {
 	Flat bool
 	// BandwidthShare is the part of its bandwidth in use, or zero if that is unknown.
 	BandwidthShare float64
+	// Echo is the part of IOPS that comes from leases which have just ended.
+	Echo float64
 	// Capacity is in IOPS, or zero if unknown. Peak is the most that the device was seen to do.
 	Capacity, Peak float64
 
@@ -110,6 +112,7 @@ func demands(devices []Device, capacity []float64, slot float64) []float64 {
 		if load := device.Load; load.Known {
 			// A saturated device's rate hides how much more is wanted of it. Its queue does not.
 			measured := max(load.IOPS, load.BandwidthShare*capacity[i], load.QueueDepth*slot)
+			measured *= 1 - min(1, load.Echo/max(load.IOPS, 1))
 			demand[i] = max(0, measured-noiseShare*slot)
 			known, sum = known+1, sum+demand[i]
 		}
