@@ -6,8 +6,12 @@ import (
 	"time"
 )
 
-// step is the resolution of the time series.
-const step = 250 * time.Millisecond
+const (
+	// step is the resolution of the time series.
+	step = 250 * time.Millisecond
+	// stallTime is how long the job may go without finishing an event.
+	stallTime = time.Minute
+)
 
 // totals is everything that counts up during a run, at one moment.
 type totals struct {
@@ -66,27 +70,36 @@ func (j *job) measure(ctx context.Context) (Result, error) {
 		return Result{}, err
 	}
 	after := j.totals(st)
-	if after.events == before.events {
-		return Result{}, fmt.Errorf("no event was finished in %v; check the disks, or raise --duration", j.config.Duration)
-	}
 	result := j.resultOf(before, after)
 	result.P50MS, result.P99MS, result.Series = latency.quantileMS(0.5), latency.quantileMS(0.99), series
 	return result, nil
 }
 
-// watch lets the events flow for a while, and returns their rate at each step.
+// watch lets the events flow for a while, and returns their rate at each step. It takes longer than
+// asked if that is what it takes to see one event.
 func (j *job) watch(ctx context.Context, st *stream, phase string, duration time.Duration) ([]Point, error) {
 	var series []Point
+	var last, lastFlow time.Duration
 	start, first := time.Now(), st.done.Load()
-	last, lastEvents := time.Duration(0), first
-	for last < duration {
-		if err := sleep(ctx, min(last.Truncate(step)+step, duration)-time.Since(start)); err != nil {
+	for lastEvents := first; last < duration || lastEvents == first; {
+		next := last.Truncate(step) + step
+		if last < duration {
+			next = min(next, duration)
+		}
+		if err := sleep(ctx, next-time.Since(start)); err != nil {
 			return nil, err
 		}
 		now, events := time.Since(start), st.done.Load()
+		if events > lastEvents {
+			lastFlow = now
+		} else if now-lastFlow > stallTime {
+			err := fmt.Errorf("no event was finished for %v; look for a disk that hangs", stallTime)
+			j.fail(err) // which bounds the wait for the slot that is stuck
+			return nil, err
+		}
 		series = append(series, Point{now.Seconds(), float64(events-lastEvents) / (now - last).Seconds()})
 		last, lastEvents = now, events
-		j.config.report(phase, fmt.Sprintf("%.0f of %.3g s, %.0f events/s", now.Seconds(), duration.Seconds(), float64(events-first)/now.Seconds()))
+		j.config.report(phase, fmt.Sprintf("%.0f of %g s, %.0f events/s", now.Seconds(), duration.Seconds(), float64(events-first)/now.Seconds()))
 	}
 	return series, nil
 }

@@ -89,7 +89,7 @@ func TestSavedResultsCarryAVersion(t *testing.T) {
 func TestAScenarioRunsOnARig(t *testing.T) {
 	rigtest.Of(t)
 	s := scenario{name: "tiny", placements: []bench.Placement{bench.RoundRobin}, adjust: func(t *trial) {
-		t.Slots, t.StoreSize, t.Warmup, t.Duration = 4, t.TableSize, 0, 2*time.Second
+		t.Slots, t.StoreSize, t.Warmup, t.Duration = 4, t.TableSize, 0, time.Second
 	}}
 	o := options{runs: 1, parallel: 1, results: t.TempDir()}
 	must(t, o.measure(t.Context(), s))
