@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
-	"unicode"
+
+	"github.com/allocd/allocd/internal/printable"
 )
 
 // writeTables prints the comparison, then each disk's load.
@@ -31,19 +31,12 @@ func writeTables(out io.Writer, results []summary) error {
 			if len(d.Slots) > 0 {
 				slots = strings.Trim(fmt.Sprint(d.Slots), "[]")
 			}
-			fmt.Fprintf(w, "%s\t%s\t%s\t%.0f\t%.2f\t%s\t%s\n", name, printable(d.Path), slots, d.ReadsPerSecond, d.ReadLatencyMS,
+			fmt.Fprintf(w, "%s\t%s\t%s\t%.0f\t%.2f\t%s\t%s\n", name, printable.Text(d.Path), slots, d.ReadsPerSecond, d.ReadLatencyMS,
 				bytesText(int64(d.ReadBytesPerSecond)), bytesText(int64(d.WriteBytesPerSecond)))
 			name = ""
 		}
 	}
 	return w.Flush()
-}
-
-func printable(path string) string {
-	if strings.ContainsFunc(path, func(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }) {
-		return strconv.Quote(path)
-	}
-	return path
 }
 
 // caveats says what keeps the figures from meaning what they seem to.

@@ -101,13 +101,13 @@ func scenarios() []scenario {
 			}
 		},
 	}, {
-		name: "write-heavy", title: "Zipf keys, 2 KiB values, nine writes in ten blind, disks of 10 MiB/s",
+		name: "write-heavy", title: "Zipf keys, 2 KiB values, nine writes in ten blind, disks of 4 MiB/s",
 		placements: []bench.Placement{roundRobin, even, spread, mirror},
 		adjust: func(t *trial) {
-			t.StoreSize, t.TableSize, t.ValueSize, t.ReadPercent = 16<<20, 1<<20, 2<<10, 10
+			t.StoreSize, t.TableSize, t.ValueSize, t.ReadPercent = 8<<20, 512<<10, 2<<10, 10
 			t.Warmup, t.Duration = 15*time.Second, 30*time.Second // until the compactions' backlog is steady
 			for i := range t.disks {
-				t.disks[i].Limits = rig.Limits{BytesPerSecond: 10 << 20}
+				t.disks[i].Limits = rig.Limits{BytesPerSecond: 4 << 20}
 			}
 		},
 		targets: func(r results) []target {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/allocd/allocd/internal/bench"
@@ -64,10 +65,11 @@ func (o options) measure(ctx context.Context, s scenario) error {
 				return nil
 			}
 			label := fmt.Sprintf("%s [%d/%d] %s", s.name, i+1, len(trials), t.Placement)
+			busy := watchCPU()
 			if outcomes[i], err = t.run(ctx); err != nil {
 				fmt.Fprintf(os.Stderr, "%s FAILED: %v\n", label, err)
 			} else {
-				fmt.Fprintf(os.Stderr, "%s: %.0f events/s\n", label, outcomes[i].EventsPerSecond)
+				fmt.Fprintf(os.Stderr, "%s: %.0f events/s; the machine's CPUs were %.0f%% busy\n", label, outcomes[i].EventsPerSecond, 100*busy())
 			}
 			return nil
 		})
@@ -112,4 +114,20 @@ func (t *trial) run(ctx context.Context) (result bench.Result, err error) {
 		return result, nil // all that can have failed is the removal of files from a dead disk
 	}
 	return result, err
+}
+
+// watchCPU tells how busy the machine has been since the call. The rig's devices run on kernel threads,
+// so without idle time a run measures the scheduler as well as the disks.
+func watchCPU() func() float64 {
+	read := func() (busy, idle float64) {
+		fs, _ := procfs.NewDefaultFS() // a rig cannot run without /proc
+		stat, _ := fs.Stat()
+		cpu := stat.CPUTotal
+		return cpu.User + cpu.Nice + cpu.System + cpu.IRQ + cpu.SoftIRQ + cpu.Steal, cpu.Idle + cpu.Iowait
+	}
+	busyBefore, idleBefore := read()
+	return func() float64 {
+		busy, idle := read()
+		return (busy - busyBefore) / (busy - busyBefore + idle - idleBefore)
+	}
 }
