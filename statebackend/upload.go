@@ -3,6 +3,7 @@ package statebackend
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -11,11 +12,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/allocd/allocd/statebackend/checkpoint"
 	"github.com/allocd/allocd/statebackend/internal/archive"
 )
 
 const (
 	maxPending = 4
+	// maxAhead is how many of a slot's parts may wait for those of other slots.
+	maxAhead = 8
 	// abandonTimeout bounds the clean-up after a failed part. What it leaves, retention deletes.
 	abandonTimeout = 2 * time.Second
 )
@@ -87,6 +91,10 @@ func (u *uploader) start(ctx context.Context, job *upload) *Pending {
 		}
 		if err := u.put(ctx, job); err != nil {
 			release()
+			if limit, ok := errors.AsType[*checkpoint.LimitError](err); ok && limit.Checkpoint == "" {
+				// Only a checkpoint that completes retires others, so a store full of parts would stay full.
+				_ = u.withdraw(ctx, 0)
+			}
 			p.err = fmt.Errorf("checkpoint %d: %w", m.ID, cmp.Or(context.Cause(ctx), err))
 			u.store.count(func(stats *Stats) { stats.FailedCheckpoints++ })
 			return
@@ -211,10 +219,27 @@ func (u *uploader) retire(ctx context.Context, id uint64) error {
 			delete(u.held, old)
 		}
 	}
+	if err == nil && newest < id {
+		err = catalog.Withdraw(ctx, u.owner(), maxAhead)
+	}
 	// With peers, the last part may be another operator's, and then nobody here would ever see the
 	// newest checkpoint complete. Any that this run took part in will do.
 	if newest < u.store.restored.NextID || newest != id && len(config.Peers) == 0 {
 		return err
 	}
-	return catalog.Retire(ctx, complete[:min(len(complete), config.Keep)])
+	return cmp.Or(err, catalog.Retire(ctx, complete[:min(len(complete), config.Keep)]))
+}
+
+func (u *uploader) owner() archive.Owner {
+	config := u.store.config
+	return archive.Owner{Slot: config.Slot, Slots: config.Slots, Peers: config.Peers, FirstID: u.store.restored.NextID}
+}
+
+// withdraw deletes this slot's parts of incomplete checkpoints, but for so many of the newest.
+func (u *uploader) withdraw(ctx context.Context, spare int) error {
+	catalog, err := u.archive.Scan(ctx)
+	if err != nil {
+		return err
+	}
+	return catalog.Withdraw(ctx, u.owner(), spare)
 }

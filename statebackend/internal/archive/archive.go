@@ -1,8 +1,8 @@
 // Package archive lays checkpoints out in a store of objects:
 //
-//	JOB/OPERATOR/chk-ID/slot-I-of-N.json    a part's manifest, stored last
-//	JOB/OPERATOR/chk-ID/ID.slot-I.RUN.FILE  files of that part alone
-//	JOB/OPERATOR/shared/ID.slot-I.RUN.FILE  files that later checkpoints may use too
+//	JOB/OPERATOR/chk-ID/slot-I-of-N.json         a part's manifest, stored last
+//	JOB/OPERATOR/chk-ID/ID.slot-I-of-N.RUN.FILE  files of that part alone
+//	JOB/OPERATOR/shared/ID.slot-I-of-N.RUN.FILE  files that later checkpoints may use too
 //
 // A checkpoint is complete when all N manifests are there, so slots need no coordinator.
 package archive

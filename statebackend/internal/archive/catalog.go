@@ -3,7 +3,6 @@ package archive
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -38,7 +37,7 @@ func (c Checkpoint) Complete() bool { return len(c.Present) == c.Slots }
 func (a Archive) Scan(ctx context.Context) (*Catalog, error) {
 	catalogs, err := scan(ctx, a.store, a.path(""))
 	if err != nil || len(catalogs) == 0 {
-		return &Catalog{Archive: a}, err
+		return &Catalog{Archive: a, objects: map[string]object{}}, err
 	}
 	return catalogs[0], nil
 }
@@ -74,9 +73,10 @@ func scan(ctx context.Context, store checkpoint.Store, prefix string) ([]*Catalo
 // group gathers manifests into checkpoints. An id can have parts for several slot counts, if an
 // attempt was abandoned before a rescale; the set that is nearest to complete stands for it.
 func (c *Catalog) group() {
+	c.Checkpoints = nil
 	present := map[name][]int{}
 	for _, o := range c.objects {
-		if o.slots > 0 {
+		if o.manifest {
 			key := name{id: o.id, slots: o.slots}
 			present[key] = append(present[key], o.slot)
 		}
@@ -126,50 +126,4 @@ func (c *Catalog) Complete(ctx context.Context, peers []string) ([]uint64, error
 		})
 	}
 	return ids, nil
-}
-
-// Retire deletes what neither the checkpoints in keep, which are complete, nor later ones need.
-//
-// It takes no lock. Each slot stores its parts in order, so nothing up to the newest complete id is
-// still being written. A part in progress uses only files named for its own id, which is higher,
-// and files of its slot's previous part, which is kept or later.
-func (c *Catalog) Retire(ctx context.Context, keep []uint64) error {
-	newest := slices.Max(keep)
-	live := func(id uint64) bool { return id > newest || slices.Contains(keep, id) }
-	// Manifests go first, so that a crash never leaves one whose files are gone.
-	if err := c.deleteIf(ctx, func(_ string, o object) bool { return o.slots > 0 && !live(o.id) }); err != nil {
-		return err
-	}
-	if err := c.deleteIf(ctx, func(_ string, o object) bool { return o.slots == 0 && !o.shared && !live(o.id) }); err != nil {
-		return err
-	}
-	needed := map[string]bool{}
-	for _, o := range c.objects {
-		if o.slots == 0 || !live(o.id) {
-			continue
-		}
-		m, err := c.Archive.manifest(ctx, o.name)
-		if errors.Is(err, ErrCorrupt) {
-			return nil // what it needs is unknown, so files stay until it is retired itself
-		} else if err != nil {
-			return err
-		}
-		for _, f := range m.Files {
-			needed[f.Object] = true
-		}
-	}
-	return c.deleteIf(ctx, func(path string, o object) bool {
-		return o.slots == 0 && o.id <= newest && !needed[path] && (o.shared || live(o.id))
-	})
-}
-
-func (c *Catalog) deleteIf(ctx context.Context, dead func(path string, o object) bool) error {
-	for path, o := range c.objects {
-		if dead(path, o) {
-			if err := c.Archive.Delete(ctx, path); err != nil {
-				return fmt.Errorf("delete %s: %w", c.Archive.path(path), err)
-			}
-		}
-	}
-	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 const (
 	sharedFolder   = "shared"
+	fileFormat     = "%d.slot-%d-of-%d."
 	manifestFormat = "slot-%d-of-%d.json"
 )
 
@@ -53,24 +54,24 @@ func ObjectName(m *Manifest, run, file string, shared bool) string {
 	if shared {
 		folder = sharedFolder
 	}
-	return fmt.Sprintf("%s/%d.slot-%d.%s.%s", folder, m.ID, m.Slot, run, file)
+	return fmt.Sprintf("%s/"+fileFormat+"%s.%s", folder, m.ID, m.Slot, m.Slots, run, file)
 }
 
 // name is what an object's name says.
 type name struct {
-	id          uint64 // of the checkpoint that stored it
-	shared      bool
-	slot, slots int // slots is 0 unless it is a manifest
+	id               uint64 // of the checkpoint that stored it
+	slot, slots      int
+	manifest, shared bool
 }
 
 // parseName reports false for an object that this package did not name, which is then left alone.
 func parseName(object string) (n name, ok bool) {
 	folder, file, _ := strings.Cut(object, "/")
 	if _, err := fmt.Sscanf(object, "chk-%d/"+manifestFormat, &n.id, &n.slot, &n.slots); err == nil {
-		return n, object == manifestName(n.id, n.slot, n.slots) && n.id > 0 && n.slot >= 0 && n.slot < n.slots && n.slots <= MaxSlots
+		n.manifest, ok = true, object == manifestName(n.id, n.slot, n.slots)
+	} else if _, err := fmt.Sscanf(file, fileFormat, &n.id, &n.slot, &n.slots); err == nil {
+		n.shared = folder == sharedFolder
+		ok = isSegment(file) && (n.shared || folder == checkpointFolder(n.id))
 	}
-	n = name{shared: folder == sharedFolder}
-	id, _, found := strings.Cut(file, ".slot-")
-	n.id, _ = strconv.ParseUint(id, 10, 64)
-	return n, found && n.id > 0 && isSegment(file) && (n.shared || folder == checkpointFolder(n.id))
+	return n, ok && n.id > 0 && n.slot >= 0 && n.slot < n.slots && n.slots <= MaxSlots
 }
