@@ -2,7 +2,7 @@
 
 # The state backends' targets: docs/benchmarks/state.md. It takes about three minutes.
 bench-state:
-	go test ./statebackend -run '^$$' -bench '^BenchmarkUpdate$$' -benchtime 3s
+	go test ./statebackend -run '^$$' -bench 'Update$$|SlidingWindow' -benchtime 3s
 	go test ./statebackend -run '^$$' -bench 'UpdateLatency|HeapAgainstMap|SnapshotPause|IncrementalCheckpoint' -benchtime 1x
 	go test ./statebackend -run '^$$' -bench ArrivalLatency -benchtime 1x
 	go test ./statebackend/pebblestate -run '^$$' -bench LargeState -benchtime 1x

@@ -103,7 +103,7 @@ func BenchmarkHeapAgainstMap(b *testing.B) {
 	for key := range int64(million) {
 		bare[key] = 1
 	}
-	const events = 4 * million
+	const events = million
 	var heapTimes, mapTimes, ratios []float64
 	keys := uniform(1)
 	for b.Loop() {
@@ -124,6 +124,22 @@ func BenchmarkHeapAgainstMap(b *testing.B) {
 	report(b, "heap-ns", heapTimes)
 	report(b, "map-ns", mapTimes)
 	report(b, "ratio", ratios)
+}
+
+// BenchmarkSlidingWindow adds an entry to one key's map, walks the map and deletes its oldest entry.
+func BenchmarkSlidingWindow(b *testing.B) {
+	for _, config := range benchConfigs(b) {
+		b.Run(config.name, func(b *testing.B) {
+			window := must(sb.NewMap(open(b, config.Config), "window", sb.Int(), sb.Int(), sb.Int()))
+			for i := 0; b.Loop(); i++ {
+				check(window.Set(0, i, i))
+				for _, err := range window.Entries(0) {
+					check(err)
+				}
+				check(window.Delete(0, i-3))
+			}
+		})
+	}
 }
 
 // BenchmarkSnapshotPause includes the first write afterwards, which copies the table's directory.

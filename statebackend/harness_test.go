@@ -31,7 +31,7 @@ func pebbleConfig(t testing.TB) sb.Config {
 // onEachEngine runs a test on both engines, with checkpoints in memory.
 func onEachEngine(t *testing.T, test func(*testing.T, sb.Config)) {
 	t.Parallel()
-	t.Run("heap", func(t *testing.T) { test(t, heapConfig()) })
+	t.Run("heap", func(t *testing.T) { test(t, elsewhere(t, heapConfig())) })
 	t.Run("pebble", func(t *testing.T) { test(t, pebbleConfig(t)) })
 }
 

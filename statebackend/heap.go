@@ -1,6 +1,7 @@
 package statebackend
 
 import (
+	"fmt"
 	"slices"
 	"unsafe"
 
@@ -152,11 +153,16 @@ func (t *heapValues[K, V]) snapshot() engine.Snapshot {
 				return err
 			}
 			if encoded, err = codec.Append(encoded[:0], value); err != nil {
-				return err
+				return unencodable(key, err)
 			}
 			return yield(record, encoded)
 		})
 	}}
+}
+
+// unencodable names the value that stops a snapshot. The heap does not encode values as they are set.
+func unencodable(key any, err error) error {
+	return fmt.Errorf("the value of key %.100q cannot be encoded; replace or clear it: %w", fmt.Sprint(key), err)
 }
 
 // heapLists appends in place. A snapshot holds the list's old length, and never looks past it.

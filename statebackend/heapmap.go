@@ -17,7 +17,7 @@ type heapMaps[K, M comparable, V any] struct {
 }
 
 // innerBytes is the directory and the first segment header of each key's map.
-const innerBytes = 64
+const innerBytes = 88
 
 func newHeapMaps[K, M comparable, V any](st *state, keys *keyCoder[K], mapKeys Codec[M], codec Codec[V], copies copier[V]) *heapMaps[K, M, V] {
 	return &heapMaps[K, M, V]{
@@ -185,7 +185,7 @@ func (t *heapMaps[K, M, V]) snapshot() engine.Snapshot {
 					return err
 				}
 				if encoded, err = codec.Append(encoded[:0], value); err != nil {
-					return err
+					return unencodable([]any{key, mapKey}, err)
 				}
 				return yield(record, encoded)
 			})

@@ -46,7 +46,7 @@ func NewMap[K, M comparable, V any](s *Store, name string, keys Codec[K], mapKey
 func newMapTable[K, M comparable, V any](st *state, keys *keyCoder[K], mapKeys Codec[M], codec Codec[V], copies copier[V]) (mapTable[K, M, V], sweeper[V]) {
 	if db := keys.store.db; db != nil {
 		// Scans are common here, and each would have to empty a write-back cache first.
-		t := &kvMaps[K, M, V]{kvTable: newKVTable(db, db, keys, codec), mapKeys: mapKeys}
+		t := &kvMaps[K, M, V]{kvTable: newKVTable(db, db, keys, codec), mapKeys: mapKeys, churned: map[string]recordSet{}}
 		return t, t.sweep
 	}
 	t := newHeapMaps(st, keys, mapKeys, codec, copies)

@@ -34,6 +34,7 @@ type db struct {
 
 	value        []byte
 	iterators    map[*pebble.Iterator]struct{}
+	skipped      int
 	unpaced      int64 // bytes written since pace last looked
 	maxSublevels int
 
@@ -45,6 +46,7 @@ type db struct {
 }
 
 func (d *db) Cached() engine.KV { return d.cache }
+func (d *db) Skipped() int      { return d.skipped }
 func (d *db) Size() int64       { return d.size.Load() }
 
 func (d *db) Get(key []byte) ([]byte, bool, error) {
@@ -170,6 +172,8 @@ func (d *db) scan(bounds *pebble.IterOptions, yield func(key, value []byte) bool
 	defer func() {
 		if _, open := d.iterators[it]; open {
 			delete(d.iterators, it)
+			stats := it.Stats()
+			d.skipped = stats.ForwardStepCount[pebble.InternalIterCall] - stats.ForwardStepCount[pebble.InterfaceCall]
 			err = d.health.check(cmp.Or(err, it.Close()))
 		}
 	}()

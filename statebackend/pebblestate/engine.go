@@ -21,6 +21,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/allocd/allocd/internal/deadline"
+	"github.com/allocd/allocd/spreadfs"
 	"github.com/allocd/allocd/statebackend"
 	"github.com/allocd/allocd/statebackend/internal/engine"
 )
@@ -34,6 +35,9 @@ type Options struct {
 	// Tune may change how Pebble lays out and compacts its tables. The engine sets what concerns
 	// memory, files, logging and the order of keys afterwards.
 	Tune func(*pebble.Options)
+	// Watch is given the file system of each store on a lease, for its statistics, as by package
+	// spreadmetrics. What it returns, if not nil, is called when that store closes.
+	Watch func(*spreadfs.FS) (stop func())
 }
 
 // New returns the engine, which any number of stores may use.

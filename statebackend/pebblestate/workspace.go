@@ -35,6 +35,7 @@ type workspace struct {
 	working, scratch folder
 	lock             io.Closer
 	memory           *share
+	stopWatch        func()
 }
 
 func attach(ctx context.Context, options Options, params engine.Params) (_ engine.Workspace, err error) {
@@ -86,10 +87,14 @@ func (w *workspace) openLease(ctx context.Context, params engine.Params, name st
 		options.Discard = true
 		spread, err = spreadfs.OpenLease(ctx, params.Lease, options)
 	}
-	if err == nil {
-		w.working, w.lock = folder{spread, spread.Home()}, spread
+	if err != nil {
+		return err
 	}
-	return err
+	w.working, w.lock = folder{spread, spread.Home()}, spread
+	if w.options.Watch != nil {
+		w.stopWatch = w.options.Watch(spread)
+	}
+	return nil
 }
 
 func (w *workspace) Format() string         { return "pebble" }
@@ -126,6 +131,9 @@ func (w *workspace) ReadScratch(ctx context.Context, spans []engine.Span, yield 
 }
 
 func (w *workspace) Close() error {
+	if w.stopWatch != nil {
+		w.stopWatch()
+	}
 	w.memory.leave()
 	return w.lock.Close()
 }

@@ -1,9 +1,13 @@
 package cow
 
+import "slices"
+
 const (
 	minSlots = 2
 	// maxSlots bounds the copy that the first write after a snapshot pays for.
 	maxSlots = 512
+	// slotsPerPatch sets how many values of a shared segment may change before it is copied.
+	slotsPerPatch = 16
 )
 
 type slot[K comparable, V any] struct {
@@ -13,11 +17,47 @@ type slot[K comparable, V any] struct {
 }
 
 // segment is a linearly probed table that always has a free slot.
+//
+// While a snapshot shares the slots, new values for a few of them wait in patches. Otherwise the
+// first moments after a snapshot would copy nearly the whole table, one segment for each write.
 type segment[K comparable, V any] struct {
-	slots []slot[K, V]
-	epoch uint64
-	used  int32
-	depth uint8 // how many leading hash bits its keys have in common
+	slots      []slot[K, V]
+	slotsEpoch uint64
+	patches    []patch[V]
+	epoch      uint64 // of the rest, and never below slotsEpoch
+	used       int32
+	depth      uint8 // how many leading hash bits its keys have in common
+}
+
+type patch[V any] struct {
+	index int
+	value V
+}
+
+func newSegment[K comparable, V any](c *Clock, slots int, depth uint8) *segment[K, V] {
+	return &segment[K, V]{slots: make([]slot[K, V], slots), slotsEpoch: c.epoch, epoch: c.epoch, depth: depth}
+}
+
+// patched returns the patch of a slot, or nil.
+func (s *segment[K, V]) patched(index int) *V {
+	for i := range s.patches {
+		if p := &s.patches[i]; p.index == index {
+			return &p.value
+		}
+	}
+	return nil
+}
+
+// settle gives the segment slots of its own, with the patches applied. Whatever adds, removes or
+// moves entries needs that first.
+func (s *segment[K, V]) settle(c *Clock) {
+	if c.shared(s.slotsEpoch) {
+		s.slots, s.slotsEpoch = slices.Clone(s.slots), s.epoch
+	}
+	for _, p := range s.patches {
+		s.slots[p.index].value = p.value
+	}
+	s.patches = nil
 }
 
 // find returns the key's index, or -1.
@@ -72,8 +112,14 @@ func (s *segment[K, V]) resize(n int) {
 }
 
 func (s *segment[K, V]) each(yield func(K, V) bool) bool {
+	var done [maxSlots / 64]uint64
+	for _, p := range s.patches {
+		if done[p.index/64] |= 1 << (p.index % 64); !yield(s.slots[p.index].key, p.value) {
+			return false
+		}
+	}
 	for i := range s.slots {
-		if e := &s.slots[i]; e.hash != 0 && !yield(e.key, e.value) {
+		if e := &s.slots[i]; e.hash != 0 && done[i/64]&(1<<(i%64)) == 0 && !yield(e.key, e.value) {
 			return false
 		}
 	}

@@ -29,10 +29,14 @@ func (t *Table[K, V]) Find(c *Clock, key K) *V {
 	}
 	h := hash(c, key)
 	s := t.segment(h)
-	if i := s.find(h, key); i >= 0 {
-		return &s.slots[i].value
+	i := s.find(h, key)
+	if i < 0 {
+		return nil
 	}
-	return nil
+	if value := s.patched(i); value != nil {
+		return value
+	}
+	return &s.slots[i].value
 }
 
 // Modify returns the key's value for writing, or nil. See Clock.Changes for how long it is good.
@@ -46,19 +50,35 @@ func (t *Table[K, V]) Modify(c *Clock, key K) *V {
 	if i < 0 {
 		return nil
 	}
-	if c.shared(s.epoch) {
-		s = t.own(c, h)
+	if c.shared(s.slotsEpoch) || len(s.patches) > 0 {
+		return t.modifyShared(c, h, i)
 	}
 	return &s.slots[i].value
+}
+
+func (t *Table[K, V]) modifyShared(c *Clock, hash uint64, index int) *V {
+	s := t.own(c, hash)
+	if c.shared(s.slotsEpoch) {
+		if value := s.patched(index); value != nil {
+			return value
+		}
+		if n := len(s.patches); n < len(s.slots)/slotsPerPatch {
+			s.patches = append(s.patches, patch[V]{index, s.slots[index].value})
+			return &s.patches[n].value
+		}
+	}
+	s.settle(c)
+	return &s.slots[index].value
 }
 
 // Insert adds a key that the table does not have.
 func (t *Table[K, V]) Insert(c *Clock, key K, value V) {
 	if t.dir == nil {
-		t.dir, t.epoch = []*segment[K, V]{{slots: make([]slot[K, V], minSlots), epoch: c.epoch}}, c.epoch
+		t.dir, t.epoch = []*segment[K, V]{newSegment[K, V](c, minSlots, 0)}, c.epoch
 	}
 	h := hash(c, key)
 	s := t.own(c, h)
+	s.settle(c)
 	for s.full() {
 		if len(s.slots) < maxSlots {
 			s.resize(2 * len(s.slots))
@@ -78,7 +98,9 @@ func (t *Table[K, V]) Delete(c *Clock, key K) {
 	}
 	h := hash(c, key)
 	if i := t.segment(h).find(h, key); i >= 0 {
-		t.own(c, h).remove(i)
+		s := t.own(c, h)
+		s.settle(c)
+		s.remove(i)
 		if t.len--; t.len == 0 {
 			*t = Table[K, V]{}
 		}
@@ -112,7 +134,7 @@ func (t *Table[K, V]) View() Table[K, V] {
 	view := *t
 	view.dir = slices.Clone(t.dir)
 	for _, s := range view.dir {
-		s.epoch = 0 // which always counts as shared
+		s.epoch, s.slotsEpoch = 0, 0 // which always counts as shared
 	}
 	return view
 }
@@ -122,12 +144,12 @@ func (t *Table[K, V]) segment(hash uint64) *segment[K, V] { return t.dir[hash>>(
 // span is the number of directory entries that point to s.
 func (t *Table[K, V]) span(s *segment[K, V]) int { return 1 << (t.depth - s.depth) }
 
-// own returns the hash's segment, copied first if a snapshot can see it.
+// own returns the hash's segment, copied first if a snapshot can see it. Its slots may stay shared.
 func (t *Table[K, V]) own(c *Clock, hash uint64) *segment[K, V] {
 	c.changes++
 	s := t.segment(hash)
 	if c.shared(s.epoch) {
-		s = &segment[K, V]{slots: slices.Clone(s.slots), epoch: c.epoch, used: s.used, depth: s.depth}
+		s = &segment[K, V]{slots: s.slots, slotsEpoch: s.slotsEpoch, patches: slices.Clone(s.patches), epoch: c.epoch, used: s.used, depth: s.depth}
 		t.install(c, hash, s)
 	}
 	return s
@@ -156,7 +178,7 @@ func (t *Table[K, V]) split(c *Clock, hash uint64) {
 	}
 	bit := uint64(1) << (63 - old.depth)
 	for _, side := range [...]uint64{0, bit} {
-		half := &segment[K, V]{slots: make([]slot[K, V], maxSlots), epoch: c.epoch, depth: old.depth + 1}
+		half := newSegment[K, V](c, maxSlots, old.depth+1)
 		for i := range old.slots {
 			if e := &old.slots[i]; e.hash != 0 && e.hash&bit == side {
 				half.add(e)

@@ -71,6 +71,8 @@ type DB interface {
 	KV
 	// Append adds to a value without reading it.
 	Append(key, suffix []byte) error
+	// Skipped returns how many deleted or overwritten records the latest Scan had to step over.
+	Skipped() int
 	// Cached is the same map behind a write-back cache. A key that is written through it must be
 	// read through it, unless a stale answer will do.
 	Cached() KV

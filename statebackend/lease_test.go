@@ -1,0 +1,138 @@
+package statebackend_test
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/allocd/allocd/client"
+	"github.com/allocd/allocd/internal/rig"
+	"github.com/allocd/allocd/internal/rig/rigtest"
+	"github.com/allocd/allocd/internal/testenv"
+	"github.com/allocd/allocd/spreadfs"
+	sb "github.com/allocd/allocd/statebackend"
+	"github.com/allocd/allocd/statebackend/pebblestate"
+)
+
+func startDaemon(t *testing.T, dirs ...string) *client.Client {
+	args := []string{"--lease-ttl", "2s"}
+	for _, dir := range dirs {
+		args = append(args, "--dir", dir)
+	}
+	c := must(client.New(client.Config{Addr: testenv.StartDaemon(t, args...).Addr}))
+	t.Cleanup(c.Close)
+	return c
+}
+
+func lease(t *testing.T, c *client.Client, config *sb.Config, placement client.Placement) *client.Handle {
+	h := must(c.Acquire(t.Context(), client.Request{Job: "job", Operator: "op", Placement: placement}))
+	t.Cleanup(func() { _ = h.Keep(context.Background()) })
+	config.Dir, config.Lease = "", h
+	return h
+}
+
+func TestALostLeaseStopsWritesAndItsNextHolderReusesTheFiles(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, config sb.Config) {
+		c := startDaemon(t, t.TempDir())
+		first := lease(t, c, &config, client.Single)
+		s := open(t, config)
+		want := fillRandom(s, 3000)
+		counts := must(sb.NewValue(s, "counts", sb.Int64(), sb.Int64()))
+		check(counts.Set(0, 0))
+		v, l, m := words(s, "words"), numbers(s), pairs(s)
+		part := save(s, 1)
+		check(sb.Verify(t.Context(), config.Checkpoints, "job", "op", 1))
+		if config.Engine != nil {
+			testenv.Eventually(t, "an IO report", func() bool { return must(c.Leases(t.Context()))[0].Dirs[0].StoredBytes > 0 })
+		}
+
+		next, acquired := config, make(chan struct{})
+		go func() {
+			defer close(acquired)
+			lease(t, c, &next, client.Single)
+		}()
+		<-first.Lost()
+		for _, err := range []error{
+			v.Set("k", "v"), v.Clear("0"), counts.Update(0, increment), l.Append("k", 1), m.Set("k", "m", 1), errOf(s.Checkpoint(t.Context(), 2, nil)),
+		} {
+			refused(t, err, sb.ErrLeaseLost)
+		}
+		check(s.Close())
+		refused(t, first.Release(t.Context()), sb.ErrLeaseLost)
+
+		<-acquired
+		s = open(t, next)
+		equal(t, s.Restored().ReusedBytes > part.Bytes*9/10, true)
+		equal(t, one(words(s, "words").Get("0")), []string{want})
+	})
+}
+
+// spreadStore fills a store with tables on each of three disks, and takes checkpoint 1.
+func spreadStore(t *testing.T, placement client.Placement) (*rig.Rig, sb.Config, *sb.Store, map[string]string) {
+	t.Parallel()
+	disks, config := rigtest.New(t, 3, rig.Spec{Size: 128 << 20}), pebbleConfig(t)
+	h := lease(t, startDaemon(t, disks.Paths()...), &config, placement)
+	equal(t, len(h.Lease().Dirs), 3)
+	var spread *spreadfs.FS
+	config.Engine = pebblestate.New(pebblestate.Options{
+		Logger: slog.New(slog.DiscardHandler),
+		Tune:   func(o *pebble.Options) { o.TargetFileSizes[0], o.FlushSplitBytes = 16<<10, 16<<10 },
+		Watch:  func(fs *spreadfs.FS) func() { spread = fs; return nil },
+	})
+	s := open(t, config)
+	fillRandom(s, 5000)
+	save(s, 1)
+	for _, dir := range spread.Stats().Dirs {
+		equal(t, dir.Tables > 0, true)
+	}
+	return disks, config, s, collect(t, words(s, "words").All())
+}
+
+func realTables(dir string) (paths []string) {
+	entries, _ := filepath.Glob(filepath.Join(dir, "*", "*.sst"))
+	for _, path := range entries {
+		if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+func TestASpreadStoreRestartsInPlaceAndRestoresWhatItLost(t *testing.T) {
+	_, config, s, want := spreadStore(t, client.Spread)
+	fillRandom(s, 5000)
+	check(s.Close())
+	s = open(t, config)
+	if r := s.Restored(); r.FetchedBytes > r.ReusedBytes/10 {
+		t.Fatalf("fetched %d bytes and reused %d", r.FetchedBytes, r.ReusedBytes)
+	}
+	equal(t, maps.Equal(collect(t, words(s, "words").All()), want), true)
+	check(s.Close())
+
+	for _, dir := range config.Lease.Lease().Dirs[1:] {
+		for _, path := range realTables(dir.Path) {
+			check(os.Remove(path))
+		}
+	}
+	equal(t, maps.Equal(collect(t, words(open(t, config), "words").All()), want), true)
+}
+
+func TestAMirroredStoreTakesCheckpointsWithoutItsHomeDisk(t *testing.T) {
+	disks, config, s, want := spreadStore(t, client.Mirror)
+	for _, disk := range disks.Disks {
+		if strings.HasPrefix(config.Lease.Path(), disk.Path+"/") {
+			rigtest.Must(t, disk.Fail())
+		}
+	}
+	maps.Copy(want, fill(s, 5000, "after"))
+	save(s, 2)
+	equal(t, maps.Equal(collect(t, words(s, "words").All()), want), true)
+	config.Lease, config.Job, config.Operator = nil, "job", "op"
+	equal(t, maps.Equal(restoredWords(t, config), want), true)
+}
