@@ -38,7 +38,8 @@ func (d diskView) laggards() string {
 }
 
 func (m machine) serve(t *testing.T, dirs ...string) guestDaemon {
-	pid := m.sh(t, "allocd serve --data-dir $(mktemp -d) --dir "+strings.Join(dirs, " --dir ")+" >/tmp/log 2>&1 & echo $!")
+	// On a busy host the guest may stand still for long enough to make a disk look hung.
+	pid := m.sh(t, "allocd serve --disk-timeout 1m --data-dir $(mktemp -d) --dir "+strings.Join(dirs, " --dir ")+" >/tmp/log 2>&1 & echo $!")
 	t.Cleanup(func() {
 		log, err := m.Output(patiently(t), "cat /tmp/log; kill "+pid+"; while kill -0 "+pid+" && ! grep -q zombie /proc/"+pid+"/status; do sleep 0.1; done")
 		if err != nil || t.Failed() {

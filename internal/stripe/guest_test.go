@@ -117,7 +117,7 @@ func (m machine) testStripe(t *testing.T) {
 
 	must(t, m.Destroy(t.Context(), 1))
 	m.fails(t, "echo 3 >/proc/sys/vm/drop_caches; cat $(cat /tmp/dir)/state >/dev/null", "")
-	d.await(t, "the disk is out of use", func(disk diskView) bool { return disk.State != "healthy" })
+	d.await(t, "the disk is out of use", func(disk diskView) bool { return disk.State == "failing" || disk.State == "read-only" })
 	m.fails(t, requestLease(1), "503")
 	m.fails(t, "allocd stripe /dev/vdb /dev/vdk", "/dev/vdb ")
 }
