@@ -3,13 +3,11 @@
 package guest
 
 import (
-	"bufio"
 	"context"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,7 +16,6 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
 )
 
 const qemu = "qemu-system-x86_64"
@@ -87,9 +84,9 @@ func (g *Guest) start(ctx context.Context, spec Spec) error {
 		return err
 	}
 	args := append(accelerators(),
-		"-nodefaults", "-display", "none", "-no-reboot", "-m", "1536", "-cpu", "max",
+		"-nodefaults", "-display", "none", "-no-reboot", "-m", "1536", "-cpu", "Westmere",
 		"-kernel", kernel, "-initrd", "root.img",
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check tsc=reliable",
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 cryptomgr.notests no_timer_check tsc=reliable",
 		"-chardev", "file,id=console,path=console,append=on", "-serial", "chardev:console",
 		"-chardev", "socket,id=shell,fd=3", "-serial", "chardev:shell",
 		"-chardev", "socket,id=monitor,fd=4", "-mon", "chardev=monitor,mode=control",
@@ -166,12 +163,12 @@ func (g *Guest) Output(ctx context.Context, script string) (string, error) {
 	return strings.TrimSpace(result.Stdout), err
 }
 
-// Throttle limits a drive's reads and writes together. Zero lifts a limit.
-func (g *Guest) Throttle(ctx context.Context, drive, iops int, bytesPerSecond int64) error {
+// Throttle limits a drive's reads and writes a second. Zero lifts a limit.
+func (g *Guest) Throttle(ctx context.Context, drive, reads, writes int) error {
 	return g.control(ctx, "block_set_io_throttle", map[string]any{
 		"device": fmt.Sprintf("drive%d", drive),
-		"iops":   iops, "iops_rd": 0, "iops_wr": 0,
-		"bps": bytesPerSecond, "bps_rd": 0, "bps_wr": 0,
+		"iops":   0, "iops_rd": reads, "iops_wr": writes,
+		"bps": 0, "bps_rd": 0, "bps_wr": 0,
 	})
 }
 
@@ -196,9 +193,6 @@ func (g *Guest) control(ctx context.Context, command string, arguments map[strin
 	return fmt.Errorf("tell QEMU to %s: %w", command, err)
 }
 
-// PID is the id of the QEMU process.
-func (g *Guest) PID() int { return g.process.Process.Pid }
-
 // Console returns the last of what the guest's kernel and QEMU have printed.
 func (g *Guest) Console() string {
 	text, _ := os.ReadFile(filepath.Join(g.dir, "console"))
@@ -217,38 +211,4 @@ func (g *Guest) Close() {
 		}
 	}
 	os.RemoveAll(g.dir)
-}
-
-// channel carries lines to and from QEMU.
-type channel struct {
-	conn  net.Conn
-	lines *bufio.Reader
-}
-
-func newChannel() (c *channel, farEnd *os.File, err error) {
-	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	nearEnd, farEnd := os.NewFile(uintptr(pair[0]), "host"), os.NewFile(uintptr(pair[1]), "qemu")
-	defer nearEnd.Close()
-	conn, err := net.FileConn(nearEnd)
-	if err != nil {
-		farEnd.Close()
-		return nil, nil, err
-	}
-	return &channel{conn, bufio.NewReader(conn)}, farEnd, nil
-}
-
-// exchange sends text, which may be empty, and returns the next line.
-func (c *channel) exchange(ctx context.Context, text string) (string, error) {
-	defer context.AfterFunc(ctx, func() { _ = c.conn.SetDeadline(time.Now()) })()
-	if _, err := c.conn.Write([]byte(text)); err != nil {
-		return "", errors.Join(ctx.Err(), err)
-	}
-	line, err := c.lines.ReadString('\n')
-	if err != nil {
-		return "", errors.Join(ctx.Err(), err)
-	}
-	return strings.TrimSpace(line), nil
 }

@@ -9,6 +9,8 @@ mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 ip link set lo up
+# Go's runtime naps for microseconds at a time, and emulated timer interrupts are dear.
+echo 2000000 >/proc/1/timerslack_ns
 while read -r module; do insmod "$module"; done </etc/modules
 echo 'activation { monitoring = 0 udev_sync = 0 udev_rules = 0 }
 devices { obtain_device_list_from_udev = 0 }' >/etc/lvm/lvm.conf

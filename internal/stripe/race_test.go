@@ -3,20 +3,24 @@ package stripe
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
+	"regexp"
 	"slices"
 	"testing"
 )
 
 var (
-	raceIOPS  = flag.Int("race-iops", 200, "the limit of a drive in BenchmarkRace")
-	raceFlags = flag.String("race-flags", "--store-size 4MiB --value-size 1KiB --warmup 15s --duration 15s", "flags for allocd bench in BenchmarkRace")
+	raceIOPS  = flag.Int("race-iops", 48, "the reads a second that a drive allows in BenchmarkRace")
+	raceFlags = flag.String("race-flags", "--store-size 1MiB --table-size 64KiB --value-size 256 --warmup 20s --duration 20s", "flags for allocd bench in BenchmarkRace")
 )
 
 const (
-	raceDrives = 4 // with a file system each; as many again make the stripe
-	separate   = "--dir /mnt/vde --dir /mnt/vdf --dir /mnt/vdg --dir /mnt/vdh"
+	// With a write limit as low as the read limit, filling the stores would take minutes a run.
+	writesPerRead = 5
+	raceDrives    = 4 // with a file system each; as many again make the stripe
+	separate      = "--dir /mnt/vde --dir /mnt/vdf --dir /mnt/vdg --dir /mnt/vdh"
 )
 
 // raceResult is the part of the JSON of "allocd bench" that the race reports.
@@ -24,6 +28,7 @@ type raceResult struct {
 	EventsPerSecond float64 `json:"events_per_second"`
 	P99MS           float64 `json:"p99_ms"`
 	ReadsPerEvent   float64 `json:"reads_per_event"`
+	cpu             float64 // the share of the measurement in which the guest's CPU was not idle
 }
 
 // BenchmarkRace runs "allocd bench" in a guest, on a real LVM stripe and on separate drives with the
@@ -43,12 +48,11 @@ func BenchmarkRace(b *testing.B) {
 		{"uniform", "uniform", [...]int{full, full, full, full}},
 		{"zipf", "zipf", [...]int{full, full, full, full}},
 		{"slow", "zipf", [...]int{full, full, full, full / 4}},
-		// Without limits the emulated CPU sets the pace, which shows how far it is from doing so above.
-		{"unlimited", "zipf", [...]int{0, 0, 0, 0}},
 	} {
 		b.Run(scenario.name, func(b *testing.B) {
 			for drive := range 2 * raceDrives {
-				must(b, m.Throttle(b.Context(), drive, scenario.iops[drive%raceDrives], 0))
+				reads := scenario.iops[drive%raceDrives]
+				must(b, m.Throttle(b.Context(), drive, reads, writesPerRead*reads))
 			}
 			b.Run("stripe", m.race("--dir /mnt/stripe --placement one-disk --keys "+scenario.keys))
 			for _, placement := range []string{"one-disk", "round-robin", "even", "spread", "mirror"} {
@@ -62,10 +66,7 @@ func (m machine) race(args string) func(*testing.B) {
 	return func(b *testing.B) {
 		var runs []raceResult
 		for b.Loop() {
-			var answer struct{ Results []raceResult }
-			out := m.sh(b, fmt.Sprintf("allocd bench --json --seed %d %s %s", len(runs)+1, args, *raceFlags))
-			must(b, json.Unmarshal([]byte(out), &answer))
-			runs = append(runs, answer.Results[0])
+			runs = append(runs, m.bench(b, fmt.Sprintf("--seed %d %s %s", len(runs)+1, args, *raceFlags)))
 		}
 		slices.SortFunc(runs, func(a, b raceResult) int { return cmp.Compare(a.EventsPerSecond, b.EventsPerSecond) })
 		middle := runs[(len(runs)-1)/2]
@@ -75,5 +76,26 @@ func (m machine) race(args string) func(*testing.B) {
 		b.ReportMetric(runs[len(runs)-1].EventsPerSecond, "max")
 		b.ReportMetric(middle.P99MS, "p99-ms")
 		b.ReportMetric(middle.EventsPerSecond*middle.ReadsPerEvent, "reads/s")
+		b.ReportMetric(100*middle.cpu, "%cpu")
 	}
+}
+
+// bench runs "allocd bench" once, and notes the guest's uptime and idle time as it reports progress.
+func (m machine) bench(b *testing.B, args string) raceResult {
+	progress := m.sh(b, "allocd bench --json "+args+` 2>&1 >/tmp/json |
+		while read -r line; do read -r times </proc/uptime; echo "$times $line"; done`)
+	var answer struct{ Results []raceResult }
+	err := json.Unmarshal([]byte(m.sh(b, "cat /tmp/json")), &answer)
+	var up, idle [2]float64
+	for i, phase := range []string{"measuring", "checking"} {
+		line := regexp.MustCompile(`.*: ` + phase).FindString(progress)
+		_, scanErr := fmt.Sscan(line, &up[i], &idle[i])
+		err = errors.Join(err, scanErr)
+	}
+	if err != nil {
+		b.Fatalf("%v\n%s", err, progress)
+	}
+	result := answer.Results[0]
+	result.cpu = 1 - (idle[1]-idle[0])/(up[1]-up[0])
+	return result
 }
