@@ -68,8 +68,9 @@ func (c *Counter) serve(s *session) error {
 
 // probe says whether the session is worth keeping, and why a ticket would fail now. A slow server
 // keeps its session: if every node reconnected, an overloaded ensemble would only get slower.
+// A silent one loses it when pings go unanswered.
 func (c *Counter) probe(s *session) (usable bool, err error) {
-	ctx, cancel := withPatience(c.life, c.patience())
+	ctx, cancel := withPatience(c.life, sessionTimeout+c.config.Timeout)
 	defer cancel()
 	took, err := call(ctx, s, c.znode(s).rehearse)
 	if err != nil {
@@ -82,9 +83,6 @@ func (c *Counter) probe(s *session) (usable bool, err error) {
 	}
 	return true, nil
 }
-
-// patience is the deadline of work that no grant waits for.
-func (c *Counter) patience() time.Duration { return 2*time.Second + 2*c.config.Timeout }
 
 func (c *Counter) explain(err error) error {
 	if !errors.Is(err, zk.ErrNoAuth) {

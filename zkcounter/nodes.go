@@ -119,7 +119,7 @@ func (s *session) register(path string, data []byte, watch <-chan zk.Event) (<-c
 
 // Nodes lists the live nodes that share the counter, by name. A killed one stays until its session expires.
 func (c *Counter) Nodes(ctx context.Context) ([]Node, error) {
-	ctx, cancel := withPatience(ctx, c.patience())
+	ctx, cancel := withPatience(ctx, 2*time.Second+2*c.config.Timeout)
 	defer cancel()
 	select {
 	case <-c.settled:

@@ -147,3 +147,16 @@ func testSlowServer(t *testing.T, f fixture) {
 	proxy.Delay(0)
 	nextOnceRecovered(t, c)
 }
+
+func TestABacklogOfSecondsCostsNoSession(t *testing.T) {
+	t.Parallel()
+	proxy := zktest.NewProxy(t, zktest.Start(t, zktest.Options{}).Connect())
+	c := open(t, Config{Connect: proxy.Addr, Timeout: 200 * time.Millisecond})
+	nextOnceRecovered(t, c)
+	sessions := c.Status().Sessions
+	proxy.Delay(3500 * time.Millisecond)
+	wantFailure(t, c, StateUnavailable, "")
+	proxy.Delay(0) // the reply that is already held stays held
+	nextOnceRecovered(t, c)
+	wantEqual(t, "sessions", c.Status().Sessions, sessions)
+}
