@@ -1,0 +1,5 @@
+.PHONY: dist
+
+# packaging/build lists the variables that this takes, such as ARCHES and VERSION.
+dist:
+	packaging/build

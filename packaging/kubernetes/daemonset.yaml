@@ -1,0 +1,70 @@
+# One allocd on each node that has the label allocd=enabled. See docs/install.md.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: allocd
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: allocd}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: allocd}
+    spec:
+      nodeSelector: {allocd: enabled}
+      # A new pod with the old host name knows the disks for its own, and need not wait for them.
+      hostname: allocd
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      containers:
+        - name: allocd
+          image: example.com/allocd:v1 # your build of docker/Dockerfile
+          args:
+            - serve
+            - --dir=/mnt/disks/d1/allocd
+            - --dir=/mnt/disks/d2/allocd
+            - --data-dir=/var/lib/allocd
+            - --listen=0.0.0.0:7420 # for the probes and Prometheus
+            - --listen=unix:///run/allocd/allocd.sock # for tasks
+            - --token-file=/etc/allocd/token
+            # - --zk=zookeeper:2181
+          env:
+            - name: ALLOCD_NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          ports:
+            - {name: http, containerPort: 7420}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            requests: {cpu: 50m, memory: 64Mi}
+          securityContext:
+            # Kubernetes gives added capabilities to root alone. These let the daemon hand a
+            # directory to the user that asked for it, and remove what that user wrote.
+            runAsUser: 0
+            capabilities:
+              drop: [ALL]
+              add: [CHOWN, DAC_OVERRIDE, FOWNER]
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            # With propagation, a disk that is mounted or unmounted later shows here too.
+            - {name: disks, mountPath: /mnt/disks, mountPropagation: HostToContainer}
+            - {name: data, mountPath: /var/lib/allocd}
+            - {name: socket, mountPath: /run/allocd}
+            - {name: token, mountPath: /etc/allocd, readOnly: true}
+      volumes:
+        # The parent of the mount points, so that one dead disk cannot keep the pod from starting.
+        - name: disks
+          hostPath: {path: /mnt/disks, type: Directory}
+        # It outlasts the pod: it records the leases, and which disks to expect.
+        - name: data
+          hostPath: {path: /var/lib/allocd, type: DirectoryOrCreate}
+        - name: socket
+          hostPath: {path: /run/allocd, type: DirectoryOrCreate}
+        - name: token
+          secret: {secretName: allocd}
