@@ -1,10 +1,10 @@
 package allocator
 
 const (
-	// optimism is how much more than its present rate a disk is offered while another is saturated,
-	// until it shows a limit of its own. Without it, one slow disk would hold the job to a pace at
-	// which the others never show theirs.
-	optimism = 2
+	// One slow disk holds a job to a pace at which the others never show their limits. So while
+	// requests queue at a disk that is nearlyFull, the disks of unknown capacity are offered up to
+	// optimism times their present rate, if their queues are shorter by more than queueNoise times.
+	nearlyFull, queueNoise, optimism = 0.85, 3, 2
 	// largeRequest is the mean size from which bandwidth, not IOPS, is taken to be the limit.
 	largeRequest = 32 << 10
 )
@@ -22,10 +22,17 @@ type diskFacts struct {
 // disk would only make another the busiest.
 func weights(disks []diskFacts) []float64 {
 	measure := scarce(disks)
-	saturated := false
+	fullQueue, unknownQueue := 0.0, 0.01
 	for _, disk := range disks {
-		saturated = saturated || disk.usable && disk.load != nil && disk.load.Saturated && measure(disk.capacity) > 0
+		switch limit := measure(disk.capacity); {
+		case !disk.usable || disk.load == nil:
+		case limit == 0:
+			unknownQueue = max(unknownQueue, disk.load.QueueDepth)
+		case measure(disk.load.rate()) >= nearlyFull*limit:
+			fullQueue = max(fullQueue, disk.load.QueueDepth)
+		}
 	}
+	headroom := min(optimism, fullQueue/unknownQueue/queueNoise)
 	// A disk that has never shown its limit is taken to match the best.
 	best := 1.0
 	for _, disk := range disks {
@@ -33,8 +40,8 @@ func weights(disks []diskFacts) []float64 {
 		case !disk.usable:
 		case measure(disk.capacity) > 0:
 			best = max(best, measure(disk.capacity))
-		case saturated && disk.load != nil && !disk.load.Saturated:
-			best = max(best, measure(disk.peak), optimism*measure(disk.load.rate()))
+		case disk.load != nil:
+			best = max(best, measure(disk.peak), headroom*measure(disk.load.rate()))
 		default:
 			best = max(best, measure(disk.peak))
 		}

@@ -9,7 +9,11 @@ import (
 
 func TestWeightsFollowCapacity(t *testing.T) {
 	doing := func(iops, requestSize float64, saturated bool) *Load {
-		return &Load{ReadIOPS: iops, ReadBytesPerSecond: iops * requestSize, Saturated: saturated}
+		load := &Load{ReadIOPS: iops, ReadBytesPerSecond: iops * requestSize, QueueDepth: 0.1}
+		if saturated {
+			load.QueueDepth = 4
+		}
+		return load
 	}
 	for _, c := range []struct {
 		name  string
@@ -29,6 +33,10 @@ func TestWeightsFollowCapacity(t *testing.T) {
 			{usable: true, capacity: Rate{IOPS: 250}, load: doing(250, 4096, true)},
 			{usable: true, peak: Rate{IOPS: 250}, load: doing(250, 4096, false)},
 		}, []float64{1.0 / 3, 2.0 / 3}},
+		{"but not if its own queue is as long", []diskFacts{
+			{usable: true, capacity: Rate{IOPS: 250}, load: doing(250, 4096, true)},
+			{usable: true, peak: Rate{IOPS: 250}, load: doing(250, 4096, true)},
+		}, []float64{0.5, 0.5}},
 		{"it keeps what it has shown once the pressure is off", []diskFacts{
 			{usable: true, capacity: Rate{IOPS: 250}, load: doing(10, 4096, false)},
 			{usable: true, peak: Rate{IOPS: 750}, load: doing(700, 4096, false)},

@@ -9,7 +9,8 @@ import (
 const (
 	// tolerance is how far a disk may exceed its share before tables move off it.
 	tolerance = 0.08
-	// payback is the time within which a move must shift more IO than it costs.
+	// payback is the time within which a move must shift more IO than it costs. A younger table
+	// gets only its age, since it is likely to be compacted away as soon.
 	payback = 60 * time.Second
 )
 
@@ -61,7 +62,7 @@ func (l layout) balance() (best move, found bool) {
 			}
 			for i, it := range l.items {
 				if it.held || it.resting || it.doomed || !slices.Contains(it.sound, from) || it.has(to) || l.sites[to].room < it.size ||
-					it.heat*payback.Seconds() < 3*float64(it.size)/bytesPerRead {
+					it.heat*min(it.age, payback).Seconds() < 3*float64(it.size)/bytesPerRead {
 					continue
 				}
 				clear(change)

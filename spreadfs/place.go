@@ -85,7 +85,7 @@ func (s *FS) snapshot() (layout, []*table) {
 	tables := make([]*table, 0, len(s.tables))
 	for _, t := range s.tables {
 		it := item{
-			size: t.size, heat: t.heat.share() * rate,
+			size: t.size, heat: t.heat.share() * rate, age: now - t.created.Sub(s.started),
 			doomed: now < time.Duration(t.doomedUntil.Load()), resting: now < t.restUntil, held: now < t.retryAt,
 		}
 		for _, r := range t.replicas() {
@@ -102,6 +102,7 @@ func (s *FS) snapshot() (layout, []*table) {
 			l.items = append(l.items, it)
 			for _, i := range it.sound {
 				l.sites[i].written += float64(it.size)
+				l.sites[i].writers++
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package spreadfs
 import (
 	"math"
 	"slices"
+	"time"
 )
 
 // This file decides where tables go. It does no IO, and knows the store only as a layout.
@@ -36,6 +37,7 @@ type site struct {
 	load     float64 // from the advice; 0 if unknown
 	latency  float64 // of this store's lookups, in seconds; 0 if unknown
 	written  float64 // see gauge
+	writers  int     // tables that the store is writing there now
 	rate     float64 // this store's lookups a second
 	capacity float64 // see gauge
 }
@@ -46,7 +48,8 @@ func (s site) share() float64 { return s.weight * s.trim }
 type item struct {
 	size    int64
 	heat    float64 // lookups a second
-	sound   []int   // the sites of copies that can be relied on
+	age     time.Duration
+	sound   []int // the sites of copies that can be relied on
 	unsound []int
 	doomed  bool // a compaction is reading it
 	resting bool // it has moved lately
@@ -116,7 +119,8 @@ func (l layout) place(it item, least fitness, random func() float64) int {
 		}
 	}
 	for i, s := range l.sites {
-		loads[i] += s.written * l.byteCost
+		// Two tables that are written to one disk at once each take twice as long.
+		loads[i] += s.written * l.byteCost * float64(1+s.writers)
 	}
 	// When a disk slows down, its reads go to the disks that share its tables, so all must share alike.
 	if all := sum(shared); all > 0 {

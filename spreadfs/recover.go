@@ -164,6 +164,11 @@ func (s *FS) sweep(d *dir) error {
 func (s *FS) belongs(name string, d *dir, isHome bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for draft := range s.drafts {
+		if name == draft.name && slices.Contains(draft.dirs, d) || kindOf(name) == temporary && strings.HasPrefix(name, draft.name+".") {
+			return true
+		}
+	}
 	switch kindOf(name) {
 	case immutable:
 		t := s.tables[name]
@@ -171,11 +176,6 @@ func (s *FS) belongs(name string, d *dir, isHome bool) bool {
 	case mutable:
 		return isHome
 	case temporary:
-		for draft := range s.drafts {
-			if strings.HasPrefix(name, draft.name+".") {
-				return true
-			}
-		}
 		return false
 	}
 	return true

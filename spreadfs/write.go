@@ -200,11 +200,29 @@ func (w *writer) relocate() bool {
 }
 
 func (w *writer) Sync() error {
-	if w.flush(); w.err == nil && !w.synced {
+	if w.flush(); w.err == nil && w.fs.copies == 1 {
+		w.err = w.nameEarly()
+	}
+	if w.err == nil && !w.synced {
 		w.err = w.do(func(p *part) error { return p.file.SyncData() })
 		w.synced = true
 	}
 	return w.err
+}
+
+// nameEarly lets one commit of the disk's journal cover both the data and the name. It is safe only
+// for a sole copy: if the sync fails, the table fails with it, and nothing ever refers to the name.
+func (w *writer) nameEarly() error {
+	p := w.parts[0]
+	from, to := p.path, p.dir.join(w.draft.name)
+	if from == to {
+		return nil
+	}
+	err := w.do(func(*part) error { return w.fs.base.Rename(from, to) })
+	if err == nil {
+		p.path = to
+	}
+	return err
 }
 
 func (w *writer) SyncData() error { return w.Sync() }
@@ -246,16 +264,20 @@ func (w *writer) Close() error {
 	return err
 }
 
-// publish gives complete copies their name, and then enters the table in the homes. So a file under
-// a table's name is always whole, and a link never leads to a name that a crash could undo.
+// publish gives complete copies their name, and then enters the table in the homes. So every copy
+// of a table that a home lists is whole, and a link never leads to a name that a crash could undo.
 func (s *FS) publish(draft *draft, size int64, parts []*part) error {
 	s.layout.RLock()
 	defer s.layout.RUnlock()
 	homes, dirs := s.homeDirs(), dirsOf(parts)
 	errs := s.each(dirs, solePatience*s.timeout, func(i int, d *dir) error {
-		err := s.base.Rename(parts[i].path, d.join(draft.name))
-		if err != nil || len(homes) == 1 && homes[0] == d && s.copies == 1 {
-			return err // Pebble syncs the home itself
+		if path := d.join(draft.name); parts[i].path != path {
+			if err := s.base.Rename(parts[i].path, path); err != nil {
+				return err
+			}
+		}
+		if s.copies == 1 && homes[0] == d {
+			return nil // Pebble syncs the home itself
 		}
 		return s.syncDir(d)
 	})
