@@ -55,6 +55,16 @@ func (p *part) writeStaged() error {
 	return err
 }
 
+// streamStaged also starts the write-back, up to the given end. The disk then works while the next
+// chunk is made, and the last sync is short.
+func (p *part) streamStaged(end int64) error {
+	if err := p.writeStaged(); err != nil || len(p.scratch) < chunkSize {
+		return err
+	}
+	_, err := p.file.SyncTo(end)
+	return err
+}
+
 func dirsOf(parts []*part) []*dir {
 	dirs := make([]*dir, len(parts))
 	for i, p := range parts {

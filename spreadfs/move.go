@@ -146,15 +146,7 @@ func (s *FS) fill(ctx context.Context, tr transfer, p *part) (uint64, error) {
 		}
 		_, _ = hash.Write(chunk) // it cannot fail
 		p.stage(chunk)
-		err = s.on(p.dir, func() error {
-			if err := p.writeStaged(); err != nil {
-				return err
-			}
-			// Writing back as it goes keeps the disk to the rate too, and the last sync short.
-			_, err := p.file.SyncTo(offset + int64(len(chunk)))
-			return err
-		})
-		if err != nil {
+		if err := s.on(p.dir, func() error { return p.streamStaged(offset + int64(len(chunk))) }); err != nil {
 			return 0, err
 		}
 		p.dir.movedBytes.Add(uint64(len(chunk)))

@@ -166,7 +166,8 @@ func (w *writer) flush() {
 		for _, p := range w.parts {
 			p.stage(w.buffer)
 		}
-		err := w.do((*part).writeStaged)
+		end := w.size + int64(len(w.buffer))
+		err := w.do(func(p *part) error { return p.streamStaged(end) })
 		if err == nil {
 			w.size += int64(len(w.buffer))
 			w.buffer = w.buffer[:0]
@@ -227,17 +228,8 @@ func (w *writer) nameEarly() error {
 
 func (w *writer) SyncData() error { return w.Sync() }
 
-func (w *writer) SyncTo(length int64) (bool, error) {
-	if length = min(length, w.size); w.err == nil && length > 0 {
-		w.err = w.do(func(p *part) error {
-			_, err := p.file.SyncTo(length)
-			return err
-		})
-	}
-	return false, w.err
-}
-
-// Fd is only a sign to Pebble that it may sync ranges. Without one it syncs the whole file each time.
+// Fd is only a sign to Pebble that it may sync ranges, which the writer does by itself. Without
+// one, Pebble would sync the whole file each time.
 func (w *writer) Fd() uintptr { return w.fd }
 
 func (w *writer) Stat() (vfs.FileInfo, error) {
