@@ -148,7 +148,7 @@ func (a *Allocator) reclaim(l *lease) error {
 	if err := a.sync(); err != nil {
 		return err
 	}
-	errs := a.onEach(sites, func(_ int, dir *diskdir.Dir) error { return dir.Trash(name) })
+	errs := a.onEach(sites, func(i int, dir *diskdir.Dir) error { return dir.Trash(name, &sites[i].mount.flusher) })
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for i, site := range sites {

@@ -48,7 +48,7 @@ func TestEmptyingTheTrashEntersNoMount(t *testing.T) {
 		_ = syscall.Unmount(StatePath(disk, "a-0-x"), syscall.MNT_DETACH)
 		_ = syscall.Unmount(filepath.Join(disk, trashDir, "a-0-x", stateDir), syscall.MNT_DETACH)
 	})
-	must(t, errors.Join(dir.Trash("a-0-x"), dir.Trash("b-0-y")))
+	must(t, errors.Join(dir.Trash("a-0-x", &Flusher{}), dir.Trash("b-0-y", &Flusher{})))
 
 	if err := dir.EmptyTrash(t.Context()); !errors.Is(err, syscall.EBUSY) {
 		t.Errorf("got %v", err)

@@ -32,7 +32,7 @@ type Sharing struct {
 	User, Group *int
 }
 
-// Flusher lets the leases that are made on one disk at the same time share a flush.
+// Flusher lets the leases that are made or ended on one disk at the same time share a flush.
 type Flusher struct {
 	started   atomic.Uint64
 	mu        sync.Mutex
@@ -167,17 +167,17 @@ func (d *Dir) Lock(name string) (*os.File, error) {
 }
 
 // Trash moves a lease's folder out of the way, in one durable step. The caller holds its lock.
-func (d *Dir) Trash(name string) error {
-	if _, err := d.root.Lstat(inLease(name, "")); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
+func (d *Dir) Trash(name string, flusher *Flusher) error {
 	if err := d.crash.At("rename to trash"); err != nil {
 		return err
 	}
-	if err := d.root.Rename(inLease(name, ""), filepath.Join(trashDir, name)); err != nil {
-		return err
+	// A folder that is gone may have gone in an earlier try whose flush failed, so it is flushed too.
+	if _, err := d.root.Lstat(inLease(name, "")); !errors.Is(err, fs.ErrNotExist) {
+		if err := d.root.Rename(inLease(name, ""), filepath.Join(trashDir, name)); err != nil {
+			return err
+		}
 	}
-	return d.sync(leasesDir)
+	return flusher.flush(func() error { return d.sync(leasesDir) })
 }
 
 // DropStub removes what a crash left of a folder that never became a lease, and reports whether it
@@ -193,5 +193,5 @@ func (d *Dir) DropStub(name string) bool {
 		return false
 	}
 	defer lock.Close()
-	return d.Trash(name) == nil
+	return d.Trash(name, &Flusher{}) == nil
 }

@@ -52,7 +52,13 @@ type Daemon struct {
 // StartDaemon runs "allocd serve" with args, on a free loopback port and a new data directory.
 func StartDaemon(t testing.TB, args ...string) *Daemon {
 	t.Helper()
-	d := &Daemon{Addr: "127.0.0.1:0", DataDir: t.TempDir(), t: t, binary: Binary(t), args: args}
+	return StartBuild(t, Binary(t), args...)
+}
+
+// StartBuild is StartDaemon for another build of allocd.
+func StartBuild(t testing.TB, binary string, args ...string) *Daemon {
+	t.Helper()
+	d := &Daemon{Addr: "127.0.0.1:0", DataDir: t.TempDir(), t: t, binary: binary, args: args}
 	d.logPath = filepath.Join(t.TempDir(), "allocd.log")
 	t.Cleanup(func() { d.Stop(syscall.SIGKILL) })
 	d.Start()

@@ -1,0 +1,153 @@
+package soak
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/allocd/allocd/client"
+	"github.com/allocd/allocd/statebackend"
+	"github.com/allocd/allocd/statebackend/checkpoint"
+)
+
+// task is the supervisor's side of a process that counts events. It starts the process again
+// whenever it ends, and restores each checkpoint that it reports.
+type task struct {
+	*run
+	spec      taskSpec
+	store     checkpoint.Store
+	process   atomic.Pointer[os.Process]
+	completed atomic.Uint64
+	lastWords atomic.Pointer[string]
+}
+
+func (r *run) newTasks(nodes []*node) (tasks []*task) {
+	memory := checkpoint.NewMemory(checkpoint.Limits{})
+	coordinator := httptest.NewServer(checkpoint.NewCoordinator(memory))
+	r.t.Cleanup(coordinator.Close)
+	for i, spec := range []taskSpec{
+		{Job: "memory", Coordinator: coordinator.URL},
+		{Job: "filesystem"},
+		{Job: "pebble-single", Pebble: true},
+		{Job: "pebble-spread", Pebble: true, Placement: client.Spread},
+		{Job: "pebble-mirror", Pebble: true, Placement: client.Mirror},
+	} {
+		spec.Addr, spec.Checkpoints = nodes[i%len(nodes)].front.URL, r.t.TempDir()
+		task := &task{run: r, spec: spec, store: checkpoint.NewDir(spec.Checkpoints)}
+		if spec.Coordinator != "" {
+			task.store = memory
+		}
+		task.lastWords.Store(new("nothing"))
+		tasks = append(tasks, task)
+	}
+	return tasks
+}
+
+func (t *task) signal(signal syscall.Signal) {
+	if process := t.process.Load(); process != nil {
+		_ = process.Signal(signal) // it may have just ended
+	}
+}
+
+// supervise ends after a run of the process that was asked to stop.
+func (t *task) supervise(ctx context.Context) {
+	for ctx.Err() == nil {
+		var stderr bytes.Buffer
+		err := t.runOnce(ctx, &stderr)
+		words := fmt.Sprintf("%v\n%s", err, stderr.Bytes()[max(0, stderr.Len()-3000):])
+		t.lastWords.Store(&words)
+		// A task may give up when its disk fails, but never crash, and must end cleanly once all is well.
+		if exit, ok := errors.AsType[*exec.ExitError](err); ok && (exit.ExitCode() > exitFailed || (ctx.Err() != nil && len(t.found()) == 0)) {
+			t.violate("task %s: %.6000s\n…\n%s", t.spec.Job, stderr.String(), words)
+		}
+		pause(ctx, 200*time.Millisecond)
+	}
+}
+
+func (t *task) runOnce(ctx context.Context, stderr io.Writer) error {
+	spec, err := json.Marshal(t.spec)
+	if err != nil {
+		return err
+	}
+	cmd := exec.Command(os.Args[0])
+	cmd.Env, cmd.Stderr = append(os.Environ(), taskVariable+"="+string(spec)), stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	stdin, _ := cmd.StdinPipe() // these fail only if called twice or late
+	stdout, _ := cmd.StdoutPipe()
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	t.process.Store(cmd.Process)
+	defer context.AfterFunc(ctx, func() {
+		stdin.Close()
+		time.AfterFunc(2*time.Minute, func() { _ = cmd.Process.Signal(syscall.SIGQUIT) })
+	})()
+
+	for lines := bufio.NewScanner(stdout); lines.Scan(); {
+		var id uint64
+		event, _, _ := strings.Cut(lines.Text(), " ")
+		_, err := fmt.Sscanf(lines.Text(), event+" %d", &id)
+		switch {
+		case err == nil && event == "restored" && id < t.completed.Load():
+			err = fmt.Errorf("it restored checkpoint %d, although %d was complete", id, t.completed.Load())
+		case err == nil && event == "completed":
+			err = t.restore(id)
+			t.completed.Store(id)
+			t.checkpoints.Add(1)
+			fmt.Fprintln(stdin, "checked")
+		}
+		if err != nil {
+			t.violate("task %s, %q: %v", t.spec.Job, lines.Text(), err)
+		}
+	}
+	return cmd.Wait()
+}
+
+// restore opens a checkpoint as another node would, with no local files.
+func (t *task) restore(id uint64) error {
+	dir, err := os.MkdirTemp("/dev/shm", "allocd-soak")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	config := t.spec.config(readOnly{t.store})
+	config.Dir, config.RestoreID = dir, id
+	store, err := statebackend.Open(context.Background(), config)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	c, err := openCounts(store)
+	if err != nil {
+		return err
+	}
+	return c.verify()
+}
+
+// readOnly keeps the checker from tidying up after the task.
+type readOnly struct{ checkpoint.Store }
+
+func (readOnly) Put(context.Context, string, io.Reader) error { return nil }
+func (readOnly) Delete(context.Context, string) error         { return nil }
+
+// awaitProgress gives the task time to show that it has recovered.
+func (t *task) awaitProgress() {
+	goal := t.completed.Load() + 3
+	for deadline := time.Now().Add(2 * time.Minute); t.completed.Load() < goal; time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.violate("task %s did not recover; it last ended with %s", t.spec.Job, *t.lastWords.Load())
+			return
+		}
+	}
+}
