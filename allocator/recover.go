@@ -23,6 +23,8 @@ const (
 	loadKey    = "load/"
 )
 
+const startTimeout = 3 * time.Minute
+
 func (a *Allocator) start(ctx context.Context, disks []DiskConfig) error {
 	a.mu.Lock()
 	err := a.load()
@@ -39,8 +41,11 @@ func (a *Allocator) start(ctx context.Context, disks []DiskConfig) error {
 		}
 	}
 	settled := a.setMounts(disks, known)
-	if err := a.sync(); err != nil {
-		return err
+	// A machine that is booting may be slow, and that is no reason to give up.
+	ctx, cancel := context.WithTimeout(ctx, startTimeout+a.config.DiskTimeout)
+	defer cancel()
+	if err := a.journal.Sync(ctx); err != nil {
+		return a.dataDirError(err)
 	}
 	for path, outcome := range settled {
 		select {
@@ -49,11 +54,11 @@ func (a *Allocator) start(ctx context.Context, disks []DiskConfig) error {
 				return fmt.Errorf("disk %s: %w", path, err)
 			}
 		case <-ctx.Done():
-			return ctx.Err()
+			return fmt.Errorf("disk %s: %w", path, ctx.Err())
 		}
 	}
 	a.measure()
-	return a.sync()
+	return nil
 }
 
 // load reads the journal. Every lease starts a new TTL and grace period, since its holder could not

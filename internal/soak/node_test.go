@@ -55,13 +55,21 @@ func needRig(t *testing.T) {
 	}
 }
 
+// inMemory returns a directory that the machine's own disk cannot slow down. The faults are to come from the run.
+func inMemory(t *testing.T) string {
+	dir, err := os.MkdirTemp("/dev/shm", "allocd-soak")
+	must(t, err)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	return dir
+}
+
 func (r *run) startNode(binary string, args ...string) *node {
 	disks := rigtest.New(r.t, 3, rig.Spec{Size: 256 << 20, Limits: rig.Limits{IOPS: diskIOPS}})
 	for _, path := range disks.Paths() {
 		args = append(args, "--dir", path)
 	}
 	args = append(args, "--lease-ttl", leaseTTL.String(), "--grace", grace.String(), "--relocate-after", "1s",
-		"--probe-interval", "250ms", "--disk-timeout", diskTimeout.String(), "--log-level", "info")
+		"--probe-interval", "250ms", "--disk-timeout", diskTimeout.String(), "--data-dir", inMemory(r.t))
 	n := &node{run: r, disks: disks.Disks, daemon: testenv.StartBuild(r.t, binary, args...)}
 	var err error
 	n.api, err = rest.New(rest.Config{Addr: n.daemon.Addr})

@@ -43,7 +43,7 @@ func (r *run) newTasks(nodes []*node) (tasks []*task) {
 		{Job: "pebble-spread", Pebble: true, Placement: client.Spread},
 		{Job: "pebble-mirror", Pebble: true, Placement: client.Mirror},
 	} {
-		spec.Addr, spec.Checkpoints = nodes[i%len(nodes)].front.URL, r.t.TempDir()
+		spec.Addr, spec.Checkpoints = nodes[i%len(nodes)].front.URL, inMemory(r.t)
 		task := &task{run: r, spec: spec, store: checkpoint.NewDir(spec.Checkpoints)}
 		if spec.Coordinator != "" {
 			task.store = memory
