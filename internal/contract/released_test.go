@@ -1,0 +1,175 @@
+package contract
+
+import (
+	"fmt"
+	"go/types"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/getkin/kin-openapi/openapi3"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/tools/go/packages"
+
+	"github.com/allocd/allocd/internal/cli"
+	"github.com/allocd/allocd/internal/testenv"
+)
+
+func TestReleasedGoAPI(t *testing.T) {
+	public := slices.DeleteFunc(goList(t, "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, "./..."),
+		func(path string) bool { return strings.Contains(path, "/internal/") })
+	loaded, err := packages.Load(&packages.Config{Mode: packages.NeedName | packages.NeedTypes, Dir: testenv.ModuleRoot()}, public...)
+	if err != nil || packages.PrintErrors(loaded) > 0 {
+		t.Fatal("cannot load the packages:", err)
+	}
+	var names []string
+	for _, pkg := range loaded {
+		scope := pkg.Types.Scope()
+		for _, name := range scope.Names() {
+			if object := scope.Lookup(name); object.Exported() {
+				for _, line := range describe(object) {
+					names = append(names, strings.TrimPrefix(pkg.PkgPath, module+"/")+"."+name+line)
+				}
+			}
+		}
+	}
+	Keep(t, "go", names)
+}
+
+// describe gives one line for each part of an object that a caller can depend on.
+func describe(object types.Object) []string {
+	switch object := object.(type) {
+	case *types.Const:
+		return []string{fmt.Sprintf(" const %s = %s", spell(object.Type()), object.Val())}
+	case *types.TypeName:
+	default:
+		return []string{" " + spell(object.Type())}
+	}
+
+	// An interface is one line, since a new method would break those who implement it.
+	lines := []string{" type " + spell(object.Type().Underlying())}
+	if fields, ok := object.Type().Underlying().(*types.Struct); ok {
+		lines = []string{" type struct"}
+		for i := range fields.NumFields() {
+			if field := fields.Field(i); field.Exported() {
+				key, _, _ := strings.Cut(reflect.StructTag(fields.Tag(i)).Get("json"), ",")
+				lines = append(lines, strings.TrimSuffix(fmt.Sprintf(".%s %s json:%s", field.Name(), spell(field.Type()), key), " json:"))
+			}
+		}
+	}
+	for method := range types.NewMethodSet(types.NewPointer(object.Type())).Methods() {
+		if method.Obj().Exported() {
+			lines = append(lines, "."+method.Obj().Name()+" "+spell(method.Type()))
+		}
+	}
+	return lines
+}
+
+// spell leaves out the names of parameters, which may change.
+func spell(t types.Type) string {
+	text := types.TypeString(t, (*types.Package).Name)
+	return regexp.MustCompile(`(\(|, )[a-z_]\w* `).ReplaceAllString(text, "$1")
+}
+
+// Each flag of "serve" is also a key of the config file and an environment variable.
+func TestReleasedCommandsAndFlags(t *testing.T) {
+	var names []string
+	var walk func(*cobra.Command)
+	walk = func(cmd *cobra.Command) {
+		if cmd.Hidden {
+			return
+		}
+		names = append(names, cmd.CommandPath())
+		cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+			if !flag.Hidden {
+				names = append(names, fmt.Sprintf("%s --%s %s", cmd.CommandPath(), flag.Name, flag.Value.Type()))
+			}
+		})
+		for _, sub := range cmd.Commands() {
+			walk(sub)
+		}
+	}
+	walk(cli.Root())
+	Keep(t, "flags", names)
+}
+
+// The tests of httpapi show that the description and the handlers agree.
+func TestReleasedRoutesAndFields(t *testing.T) {
+	spec, err := openapi3.NewLoader().LoadFromFile(filepath.Join(testenv.ModuleRoot(), "httpapi", "openapi.yaml"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var names []string
+	var schema func(at string, ref *openapi3.SchemaRef, follow bool)
+	schema = func(at string, ref *openapi3.SchemaRef, follow bool) {
+		if ref == nil {
+			return
+		}
+		if ref.Ref != "" && !follow {
+			names = append(names, at+" is "+filepath.Base(ref.Ref))
+			return
+		}
+		names = append(names, at+" is "+strings.Join(ref.Value.Type.Slice(), ""))
+		for _, value := range ref.Value.Enum {
+			names = append(names, fmt.Sprint(at, " may be ", value))
+		}
+		for name, property := range ref.Value.Properties {
+			schema(at+"."+name, property, false)
+		}
+		schema(at+"[]", ref.Value.Items, false)
+		schema(at+".*", ref.Value.AdditionalProperties.Schema, false)
+	}
+	for name, ref := range spec.Components.Schemas {
+		schema(name, ref, true)
+	}
+	for path, item := range spec.Paths.Map() {
+		for method, operation := range item.Operations() {
+			route := method + " " + path
+			for _, parameter := range operation.Parameters {
+				schema(route+" ?"+parameter.Value.Name, parameter.Value.Schema, false)
+			}
+			if operation.RequestBody != nil {
+				schema(route+" body", operation.RequestBody.Value.Content.Get("application/json").Schema, false)
+			}
+			for status, response := range operation.Responses.Map() {
+				names = append(names, route+" "+status)
+				for _, media := range response.Value.Content {
+					schema(route+" "+status, media.Schema, false)
+				}
+			}
+		}
+	}
+	Keep(t, "routes", names)
+}
+
+func TestReleasedFlinkOptionsAndCommandOutput(t *testing.T) {
+	var names []string
+	for dir, pattern := range map[string]string{
+		"flink/src": `\bkey\("([^"]+)"\)`, "internal/cli": jsonKey, "internal/demo": jsonKey, "internal/bench": jsonKey,
+		"internal/checkpointcmd": jsonKey, "internal/version": jsonKey,
+	} {
+		before, tree := len(names), os.DirFS(filepath.Join(testenv.ModuleRoot(), dir))
+		err := fs.WalkDir(tree, ".", func(path string, entry fs.DirEntry, err error) error {
+			if err != nil || entry.IsDir() || strings.Contains(path, "test") {
+				return err
+			}
+			source, err := fs.ReadFile(tree, path)
+			for _, match := range regexp.MustCompile(pattern).FindAllSubmatch(source, -1) {
+				names = append(names, fmt.Sprintf("%s %s", dir, match[1]))
+			}
+			return err
+		})
+		if err != nil || len(names) == before {
+			t.Errorf("found nothing in %s: %v", dir, err)
+		}
+	}
+	Keep(t, "keys", names)
+}
+
+const jsonKey = `json:"(\w+)`
