@@ -132,7 +132,7 @@ func classify(err error) *diskFault {
 	case outOfSpace(err):
 		return faultf(Full, "%v", err)
 	case errors.Is(err, syscall.EROFS):
-		return faultf(ReadOnly, "its file system is read-only; look for errors in the kernel's log")
+		return faultf(ReadOnly, "its file system is read-only; look for errors in the kernel's log, and under systemd at ReadWritePaths")
 	case errors.Is(err, fs.ErrPermission):
 		return faultf(ReadOnly, "the daemon's user may not write to it: %v", err)
 	}
