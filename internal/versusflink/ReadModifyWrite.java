@@ -1,3 +1,4 @@
+import java.lang.management.ManagementFactory;
 import org.apache.flink.api.common.functions.OpenContext;
 import org.apache.flink.api.common.state.ValueState;
 import org.apache.flink.api.common.state.ValueStateDescriptor;
@@ -34,7 +35,7 @@ public class ReadModifyWrite {
         var stream = env.fromSequence(0, keys + 2 * rounds * events - 1)
                 .map(i -> i < keys ? i : mix(i) % keys).returns(Types.LONG);
         DataStreamUtils.reinterpretAsKeyedStream(stream, key -> key, Types.LONG)
-                .process(new Count(keys, events))
+                .process(new Count(keys, events, Boolean.parseBoolean(args[6])))
                 .sinkTo(new DiscardingSink<>());
         env.execute();
     }
@@ -48,36 +49,43 @@ public class ReadModifyWrite {
 
     static class Count extends KeyedProcessFunction<Long, Long, Long> {
         private final long events;
+        private final boolean cpuTime;
         private transient ValueState<Long> count;
         private String phase = "load";
         private boolean stateful = true;
         private long left, began, checksum;
 
-        Count(long keys, long events) {
+        Count(long keys, long events, boolean cpuTime) {
             this.left = keys;
             this.events = events;
+            this.cpuTime = cpuTime;
+        }
+
+        /** CPU time is the task thread's alone, so collections and compactions cost Flink nothing. */
+        private long now() {
+            return cpuTime ? ManagementFactory.getThreadMXBean().getCurrentThreadCpuTime() : System.nanoTime();
         }
 
         @Override
         public void open(OpenContext context) {
             count = getRuntimeContext().getState(new ValueStateDescriptor<>("count", Types.LONG));
-            began = System.nanoTime();
+            began = now();
         }
 
         @Override
         public void processElement(Long key, Context context, Collector<Long> out) throws Exception {
             if (stateful) {
                 Long old = count.value();
-                long now = old == null ? 1 : old + 1;
-                count.update(now);
-                checksum += now;
+                long value = old == null ? 1 : old + 1;
+                count.update(value);
+                checksum += value;
             }
             if (--left == 0) {
-                System.out.println(phase + " " + (System.nanoTime() - began));
+                System.out.println(phase + " " + (now() - began));
                 stateful = !stateful;
                 phase = stateful ? "state" : "bare";
                 left = events;
-                began = System.nanoTime();
+                began = now();
             }
         }
 

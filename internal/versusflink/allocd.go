@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/allocd/allocd/statebackend"
@@ -58,7 +59,7 @@ func (v variant) run(ctx context.Context, scratch string, w workload) (m measure
 	}
 	for round := range warmUpRounds + w.rounds {
 		first := w.keys + int64(2*round+1)*w.events // Flink spends every other stretch of events without state
-		began := time.Now()
+		began := w.now()
 		for event := first; event < first+w.events; event++ {
 			if err := counts.Update(mix(event)%w.keys, increment); err != nil {
 				return m, err
@@ -70,10 +71,20 @@ func (v variant) run(ctx context.Context, scratch string, w workload) (m measure
 			}
 		}
 		if round >= warmUpRounds {
-			m.state = append(m.state, float64(time.Since(began))/float64(w.events))
+			m.state = append(m.state, float64(w.now()-began)/float64(w.events))
 		}
 	}
 	return m, ctx.Err()
+}
+
+// now reads the workload's clock. CPU time is the whole process's, background work included.
+func (w workload) now() time.Duration {
+	if !w.cpuTime {
+		return time.Duration(time.Now().UnixNano())
+	}
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // fails only for a bad argument
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 func takeCheckpoint(ctx context.Context, store *statebackend.Store, id uint64) error {

@@ -37,7 +37,7 @@ func (j flinkJob) run(ctx context.Context, backend string, w workload) (measured
 	cmd := exec.CommandContext(ctx, "java", "-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-Djava.io.tmpdir="+j.dir,
 		"--add-opens=java.base/java.util=ALL-UNNAMED", "--add-opens=java.base/java.lang=ALL-UNNAMED",
 		"-cp", j.classPath, "ReadModifyWrite",
-		backend, j.dir, fmt.Sprint(w.keys), fmt.Sprint(w.events), fmt.Sprint(warmUpRounds+w.rounds), fmt.Sprint(memoryBytes))
+		backend, j.dir, fmt.Sprint(w.keys), fmt.Sprint(w.events), fmt.Sprint(warmUpRounds+w.rounds), fmt.Sprint(memoryBytes), fmt.Sprint(w.cpuTime))
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()

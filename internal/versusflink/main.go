@@ -25,6 +25,7 @@ const (
 type workload struct {
 	keys, events int64 // events in a round
 	rounds       int
+	cpuTime      bool
 }
 
 // measured holds the nanoseconds an event of each round.
@@ -58,6 +59,7 @@ func main() {
 	flag.Int64Var(&w.keys, "keys", 1_000_000, "distinct keys")
 	flag.Int64Var(&w.events, "events", 0, "events in a round (default 5,000,000 against hashmap and 500,000 against rocksdb)")
 	flag.IntVar(&w.rounds, "rounds", 5, "measured rounds")
+	flag.BoolVar(&w.cpuTime, "cpu-time", false, "measure CPU time instead of elapsed time, for a machine with other load")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -84,7 +86,11 @@ func compare(ctx context.Context, out io.Writer, flinkHome, only string, w workl
 		return err
 	}
 
-	fmt.Fprintf(out, "%d keys; nanoseconds an event: median (least–most) of %d rounds\n\n", w.keys, w.rounds)
+	clock := "elapsed"
+	if w.cpuTime {
+		clock = "CPU"
+	}
+	fmt.Fprintf(out, "%d keys; %s nanoseconds an event: median (least–most) of %d rounds\n\n", w.keys, clock, w.rounds)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	defer table.Flush()
 	fmt.Fprintln(table, "BACKEND\tSTATE\tSUBTRACTED\tSPEED")
