@@ -56,8 +56,9 @@ func Open(ctx context.Context, config Config) (*Allocator, error) {
 	if err := policy.Check(config.Policy); err != nil {
 		return nil, err
 	}
-	if min(config.LeaseTTL, config.Grace, config.RelocateAfter, config.ProbeInterval, config.DiskTimeout) <= 0 {
-		return nil, errors.New("every duration in the configuration must be positive")
+	if min(config.LeaseTTL, config.Grace, config.RelocateAfter, config.ProbeInterval, config.DiskTimeout) <= 0 ||
+		min(config.FullAbove, config.UsableBelow) <= 0 || config.MaxLeases <= 0 {
+		return nil, errors.New("every duration, fill mark and limit in the configuration must be positive")
 	}
 	dataDir, err := filepath.Abs(config.DataDir)
 	if err != nil {

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/allocd/allocd/internal/diskdir"
@@ -52,65 +50,6 @@ func (a *Allocator) Grant(ctx context.Context, r Request) (lease Lease, created 
 	return Lease{}, false, refuse(CodeDiskUnavailable, "the lease's disk did not answer in time; ask again")
 }
 
-// admit decides whether a request can go ahead. If the owner has to leave its lease behind, it says why.
-func (a *Allocator) admit(r Request, held *lease) (relocation string, err error) {
-	if held == nil {
-		if d := a.awaitedDisk(); d != nil && !r.Relocate {
-			return "", refuse(CodeDiskUnavailable,
-				"the data directory was lost and disk %s is %s, so this owner may have state on it; ask again, or send \"relocate\": true",
-				d.Path, d.state())
-		}
-		return "", nil
-	}
-
-	var gone []*disk
-	for _, id := range held.Disks {
-		if d := a.disks[id]; !d.present() && !slices.Contains(held.Vacated, id) {
-			gone = append(gone, d)
-		}
-	}
-	_, reachable := a.present(held)
-	if reachable && (len(gone) == 0 || (len(gone) == 1 && held.Placement == Mirror)) {
-		if r.Placement != held.Placement {
-			return "", refuse(CodePlacementMismatch,
-				"this owner's lease %s has placement %s, not %s; release it, then ask again and restore from a checkpoint",
-				held.ID, held.Placement, r.Placement)
-		}
-		return "", nil
-	}
-	if len(gone) == 0 {
-		gone = append(gone, a.disks[held.Disks[0]])
-	}
-	var causes []string
-	for _, d := range gone {
-		if wait := a.patience(d); wait > 0 && !r.Relocate {
-			return "", refuse(CodeDiskUnavailable,
-				"this owner's state is on disk %s, which is %s (%s); ask again, or get a fresh directory with \"relocate\": true or in %s",
-				d.Path, d.state(), d.reason(), wait.Round(time.Second))
-		}
-		causes = append(causes, fmt.Sprintf("%s, which is %s", d.Path, d.state()))
-	}
-	return "relocated from " + strings.Join(causes, " and ") + "; ", nil
-}
-
-// patience is how much longer owners wait for an absent disk.
-func (a *Allocator) patience(d *disk) time.Duration {
-	if d.Replaced {
-		return 0
-	}
-	return a.config.RelocateAfter - time.Since(d.goneSince)
-}
-
-// awaitedDisk returns a late disk that may hold leases which the journal does not know.
-func (a *Allocator) awaitedDisk() *disk {
-	for _, m := range a.mounts {
-		if d := m.disk; d.Unread && d.Marked && a.patience(d) > 0 {
-			return d
-		}
-	}
-	return nil
-}
-
 // resume hands an owner the lease that it has.
 func (a *Allocator) resume(ctx context.Context, r Request, l *lease) (Lease, error) {
 	leave, err := a.enter(ctx, l)
@@ -124,7 +63,6 @@ func (a *Allocator) resume(ctx context.Context, r Request, l *lease) (Lease, err
 		a.mu.Unlock()
 		return Lease{}, errEnded
 	}
-	repeat := r.Holder != "" && r.Holder == l.Holder
 	changed := a.handOver(l, r)
 	sites, _ := a.present(l)
 	record, sharing := l.onDisk(), a.sharing(l)
@@ -163,9 +101,7 @@ func (a *Allocator) resume(ctx context.Context, r Request, l *lease) (Lease, err
 	if !l.live() {
 		return Lease{}, errEnded
 	}
-	if !repeat {
-		l.fresh = !slices.Contains(empty, false)
-	}
+	l.fresh = !slices.Contains(empty, false)
 	return a.view(l), nil
 }
 
@@ -183,14 +119,18 @@ func (a *Allocator) handOver(l *lease, r Request) (changed bool) {
 		changed = changed || r.JobName != l.JobName || r.OperatorName != l.OperatorName
 		l.JobName, l.OperatorName = r.JobName, r.OperatorName
 	}
-	if sites, ok := a.present(l); ok && l.Placement == Mirror {
+	if _, left := a.needed(l); len(left) > 0 && l.Placement == Mirror {
 		home := a.disks[l.Disks[0]]
-		healthy := slices.IndexFunc(sites, func(s site) bool { return a.disks[s.id].state() == Healthy })
+		healthy := slices.IndexFunc(left, func(d *disk) bool { return d.state() == Healthy })
 		if !home.present() || (home.Draining && healthy >= 0) {
-			next := sites[max(healthy, 0)]
-			l.Disks, changed = append([]string{next.id}, without(l.Disks, next.id)...), true
-			a.log.Warn("mirror has a new home", l.attrs("disk", next.path, "reason", home.Path+" is "+string(home.state()))...)
+			next := left[max(healthy, 0)]
+			l.Disks, changed = append([]string{next.ID}, without(l.Disks, next.ID)...), true
+			a.log.Warn("mirror has a new home", l.attrs("disk", next.Path, "reason", home.Path+" is "+string(home.state()))...)
 		}
+	}
+	// A caller without a nonce may only want the path, and never lock it or heartbeat.
+	if r.Holder == "" && l.Heard {
+		l.Heard, changed = false, true
 	}
 	if a.renew(l, now) || changed {
 		a.save(l)
@@ -200,6 +140,12 @@ func (a *Allocator) handOver(l *lease, r Request) (changed bool) {
 
 // grantNew places and makes a lease. It replaces old, if that is not nil.
 func (a *Allocator) grantNew(ctx context.Context, r Request, old *lease, relocation string) (Lease, error) {
+	// While the journal fails, each try would leave a folder that cannot be reclaimed yet.
+	if a.journal.Err() != nil {
+		if err := a.sync(); err != nil {
+			return Lease{}, err
+		}
+	}
 	ticket := a.clusterTicket(ctx)
 	for {
 		a.mu.Lock()

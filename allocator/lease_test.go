@@ -2,10 +2,12 @@ package allocator
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -236,4 +238,56 @@ func TestFolderThatSomeoneRemovedIsMadeAgainAndFresh(t *testing.T) {
 		}
 		n.use(again)
 	})
+}
+
+func TestRepeatedRequestIsToldTheTruthAboutItsDirectory(t *testing.T) {
+	onNode(t, "round-robin", "a", func(n *node) {
+		n.grant(Request{Holder: "h"})
+		n.restart()
+		empty := n.grant(Request{Holder: "h"})
+		n.write(empty.Path)
+		if used := n.grant(Request{Holder: "h"}); !empty.Fresh || used.Fresh {
+			t.Errorf("fresh is %v while empty and %v with data", empty.Fresh, used.Fresh)
+		}
+	})
+}
+
+func TestCallerThatOnlyAsksKeepsADirectoryThatAnotherHeldBefore(t *testing.T) {
+	onNode(t, "round-robin", "a", func(n *node) {
+		n.use(n.grant(Request{Holder: "earlier"})).Close()
+		lease := n.grant(Request{})
+		n.restart()
+		n.pass(3 * reclaimedBy)
+		n.wantData(lease.Path, true)
+	})
+}
+
+func TestFailingDataDirectoryShowsAndLeavesNoPileOfFolders(t *testing.T) {
+	for _, hangs := range []bool{false, true} {
+		onNode(t, "round-robin", "a", func(n *node) {
+			var broken atomic.Bool
+			n.config.crash = func(step string) error {
+				for strings.HasPrefix(step, "journal") && broken.Load() {
+					if !hangs {
+						return errors.New("no space")
+					}
+					time.Sleep(time.Second)
+				}
+				return nil
+			}
+			n.restart()
+			broken.Store(true)
+			for slot := range 5 {
+				_, err := n.ask(Request{Slot: slot})
+				n.wantRefusal(err, CodeDataDirUnavailable, n.config.DataDir)
+			}
+			n.wantRefusal(n.Ready(), CodeDataDirUnavailable, n.config.DataDir)
+			if left := n.disk("a").Leftovers; left > 1 {
+				t.Errorf("%d folders are left over", left)
+			}
+			broken.Store(false)
+			n.grant(Request{})
+			n.must(n.Ready())
+		})
+	}
 }

@@ -22,11 +22,13 @@ func (a *Allocator) SetDisks(ctx context.Context, disks []DiskConfig) error {
 	a.admin.Lock()
 	defer a.admin.Unlock()
 	disks, err := a.checkDisks(ctx, disks)
-	if err != nil {
-		return err
+	if err == nil {
+		err = a.sync()
 	}
-	a.setMounts(disks, nil)
-	return a.sync()
+	if err == nil {
+		a.setMounts(disks, nil)
+	}
+	return err
 }
 
 // checkDisks makes the paths absolute, and refuses directories that are repeated or nested.

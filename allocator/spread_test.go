@@ -107,3 +107,36 @@ func TestDrainShowsProgressNamesItsPinsAndCanBeCancelled(t *testing.T) {
 		}
 	})
 }
+
+func TestMirrorWithOneDiskLeftWaitsForTheOther(t *testing.T) {
+	for _, drained := range []bool{false, true} {
+		onNode(t, "strict-round-robin", "a b", func(n *node) {
+			lease := n.grant(Request{Placement: Mirror})
+			if drained {
+				_, err := n.Drain(lease.Dirs[1].Disk)
+				n.must(err)
+				n.report(lease, 5, 0)
+				n.report(lease, 5, 0)
+				_, err = n.Uncordon(lease.Dirs[1].Disk)
+				n.must(err)
+			}
+			n.unmount("a")
+			_, err := n.ask(Request{Placement: Mirror})
+			n.wantRefusal(err, CodeDiskUnavailable, n.path("a"))
+			if next := n.grant(Request{Placement: Mirror, Relocate: true}); (next.ID == lease.ID) == drained || n.dirOf(next.Path) != "b" {
+				t.Errorf("with the other disk drained %v: %+v", drained, next)
+			}
+		})
+	}
+}
+
+func TestStaleSpreadCopyGoesAlthoughItsHomeNeverReturns(t *testing.T) {
+	onNode(t, "strict-round-robin", "a b", func(n *node) {
+		old := n.grant(Request{Placement: Spread})
+		n.write(old.Dirs[1].Path)
+		n.unmount("a")
+		n.grant(Request{Placement: Spread, Relocate: true})
+		n.pass(reclaimedBy)
+		n.wantData(old.Dirs[1].Path, false)
+	})
+}

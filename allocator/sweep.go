@@ -50,11 +50,10 @@ func (a *Allocator) sweep(now time.Time, elapsed time.Duration) {
 		if l.pending {
 			continue
 		}
-		home := a.disks[l.Disks[0]]
 		if l.state == Active && l.live() && now.After(l.expires) {
 			l.state = Expired
 			a.remember(l)
-		} else if l.state != Active && (home.present() || home.Replaced || slices.Contains(l.Vacated, home.ID)) {
+		} else if l.state != Active && a.ages(l) {
 			l.idle += elapsed
 		}
 		if l.counted.isNew || l.counted.state != l.state {
@@ -71,6 +70,16 @@ func (a *Allocator) sweep(now time.Time, elapsed time.Duration) {
 			a.startChore(l, a.extend)
 		}
 	}
+}
+
+// ages reports whether a lease's grace period runs: only while its owner could come back to it.
+func (a *Allocator) ages(l *lease) bool {
+	if l.Stale {
+		_, reachable := a.present(l)
+		return reachable
+	}
+	home := a.disks[l.Disks[0]]
+	return home.present() || home.Replaced || slices.Contains(l.Vacated, home.ID)
 }
 
 func (a *Allocator) due(l *lease) bool {

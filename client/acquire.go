@@ -73,6 +73,14 @@ func (h *Handle) take(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// An earlier holder may have written between the daemon's answer and letting go.
+	if path := h.lease.Path; h.lease.Fresh && h.lease.Epoch > 1 {
+		files, err := deadline.Call(ctx, func() ([]fs.DirEntry, error) { return os.ReadDir(path) }, nil)
+		if err != nil {
+			return err
+		}
+		h.lease.Fresh = len(files) == 0
+	}
 	return h.heartbeat(ctx)
 }
 

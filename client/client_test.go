@@ -77,7 +77,6 @@ func TestLeaseRidesOutAKilledDaemon(t *testing.T) {
 func TestNewHolderWaitsForTheOldToLetGo(t *testing.T) {
 	c := connect(t, testenv.StartDaemon(t, "--lease-ttl", "300ms").Addr)
 	first := acquire(t, c)
-	must(t, os.WriteFile(first.Path()+"/state", nil, 0o600))
 
 	ctx, giveUp := context.WithCancel(t.Context())
 	go func() {
@@ -89,7 +88,13 @@ func TestNewHolderWaitsForTheOldToLetGo(t *testing.T) {
 	}
 
 	released := make(chan error)
-	go func() { released <- first.Release(t.Context()) }()
+	go func() {
+		// It writes only once the next holder has been told that the directory is empty.
+		for leases := []client.Lease(nil); len(leases) == 0 || leases[0].Epoch < 3; time.Sleep(50 * time.Millisecond) {
+			leases, _ = c.Leases(t.Context())
+		}
+		released <- errors.Join(os.WriteFile(first.Path()+"/state", nil, 0o600), first.Release(t.Context()))
+	}()
 	second := acquire(t, c)
 	if err := <-released; !errors.Is(err, client.ErrLost) {
 		t.Errorf("the old holder's release: %v", err)

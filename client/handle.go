@@ -144,6 +144,7 @@ func (h *Handle) heartbeat(ctx context.Context) error {
 	}
 
 	h.mu.Lock()
+	lease.Fresh = h.lease.Fresh // it describes the moment of Acquire
 	h.lease = lease
 	advise := h.advise
 	h.mu.Unlock()

@@ -48,7 +48,7 @@ type Lease struct {
 
 	// Epoch rises with each new holder.
 	Epoch uint64 `json:"epoch"`
-	// Fresh means that the directory was empty when it was asked for: restore from a checkpoint.
+	// Fresh means that the directory was empty when it was acquired: restore from a checkpoint.
 	Fresh bool `json:"fresh"`
 	// State is "active", "kept" or "expired".
 	State string `json:"state"`

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -76,13 +75,6 @@ func New(ctx context.Context, config Config) http.Handler {
 	}))
 	router.MethodNotAllowedHandler = router.NotFoundHandler
 	return withDeadlines(router)
-}
-
-// Public reports whether a request is for something that reveals nothing, and so needs no token.
-func Public(r *http.Request) bool {
-	path := r.URL.EscapedPath()
-	return (r.Method == http.MethodGet || r.Method == http.MethodHead) &&
-		(slices.Contains([]string{"/", "/healthz", "/readyz", "/v1/openapi.yaml"}, path) || strings.HasPrefix(path, "/assets/"))
 }
 
 func (a *api) routes() []route {

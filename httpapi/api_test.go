@@ -89,7 +89,7 @@ func start(t *testing.T) *server {
 		Listen: []string{"127.0.0.1:0"}, TokenFile: filepath.Join(root, "task"), OperatorTokenFile: filepath.Join(root, "operator"),
 	}, slog.New(slog.DiscardHandler))
 	must(t, err)
-	listener.Public, s.addr = Public, listener.Addrs()[0]
+	listener.Public, s.addr = rest.Public, listener.Addrs()[0]
 	done := make(chan error)
 	go func() {
 		done <- listener.Serve(t.Context(), New(t.Context(), Config{Allocator: source, Cluster: oneNode{}, Policy: "least-load"}))

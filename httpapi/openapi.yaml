@@ -303,7 +303,7 @@ components:
       properties:
         disk: {type: string}
         path: {type: string, description: Empty if it is not known where a missing disk belongs.}
-        lock_path: {type: string, description: Locking this as well keeps the lease guarded if its home disk dies.}
+        lock_path: {type: string, description: "The holder of a mirror must lock this as well, since its home may change."}
         state: {$ref: "#/components/schemas/DiskState"}
         weight: {type: number, description: The share of the store's IO that it should take. Zero means no new files.}
         load: {type: number, description: "The disk's IO as a fraction of its capacity, or zero if unknown."}

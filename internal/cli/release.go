@@ -12,7 +12,10 @@ func releaseCommand() *cobra.Command {
 	var c connection
 	cmd := &cobra.Command{
 		Use:   "release LEASE…",
-		Short: "End leases by id; each directory is deleted once nobody holds its lock",
+		Short: "End leases by id, and delete their directories",
+		Long: `End leases by id, and delete their directories.
+
+A task that still holds one is told to stop, and its directory goes when it lets go of the lock.`,
 		Args:  cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			daemon, err := c.open()

@@ -15,6 +15,7 @@ import (
 	"github.com/allocd/allocd/httpapi"
 	"github.com/allocd/allocd/internal/access"
 	"github.com/allocd/allocd/internal/config"
+	"github.com/allocd/allocd/internal/rest"
 	"github.com/allocd/allocd/internal/version"
 )
 
@@ -42,7 +43,7 @@ func Start(ctx context.Context, c config.Config, log *slog.Logger) (_ *Daemon, e
 	if err != nil {
 		return nil, err
 	}
-	server.Public = httpapi.Public
+	server.Public = rest.Public
 	settings := allocator.Config{
 		DataDir: c.DataDir, Disks: disks(c), Policy: c.Policy, Seed: c.Seed,
 		LeaseTTL: c.LeaseTTL, Grace: c.Grace, RelocateAfter: c.RelocateAfter,

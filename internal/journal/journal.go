@@ -39,6 +39,7 @@ type Journal struct {
 	liveBytes int
 	unwritten []byte
 	nextFlush *flush
+	overdue   *flush
 	closed    bool
 	err       error
 }
@@ -142,14 +143,24 @@ func (j *Journal) Sync(ctx context.Context) error {
 	case <-flush.done:
 		return flush.err
 	case <-ctx.Done():
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.overdue = flush
 		return ctx.Err()
 	}
 }
 
-// Err is the outcome of the latest write.
+// Err is the outcome of the latest write, or an error while a flush that a caller gave up on goes on.
 func (j *Journal) Err() error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	if j.overdue != nil {
+		select {
+		case <-j.overdue.done:
+		default:
+			return errors.New("its disk does not answer")
+		}
+	}
 	return j.err
 }
 
