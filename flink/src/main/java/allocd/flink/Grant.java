@@ -1,0 +1,28 @@
+package allocd.flink;
+
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
+
+/** The daemon's answer to a request for a lease. */
+final class Grant {
+    final String id;
+    final long epoch;
+    final String path;
+    final String lockPath;
+    final String reason;
+
+    /** Whether this request made the lease, so that no other holder has ever been given it. */
+    final boolean created;
+
+    Grant(JsonNode lease, boolean created) {
+        this.id = lease.path("id").asText();
+        this.epoch = lease.path("epoch").asLong();
+        this.path = lease.path("path").asText();
+        this.lockPath = lease.path("lock_path").asText();
+        this.reason = lease.path("reason").asText();
+        this.created = created;
+    }
+
+    boolean isComplete() {
+        return id.matches("[\\w.~-]+") && path.startsWith("/") && lockPath.startsWith("/");
+    }
+}
