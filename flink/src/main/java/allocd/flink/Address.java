@@ -47,8 +47,8 @@ final class Address {
 
     private static IllegalConfigurationException invalid(String text) {
         return new IllegalConfigurationException(
-                "%s is \"%s\"; want host:port, http(s)://host:port or unix:///path",
-                AllocdOptions.ADDRESS.key(), text);
+                "allocd's address \"%s\" (%s or ALLOCD_ADDR): want host:port, http(s)://host:port or unix:///path",
+                text, AllocdOptions.ADDRESS.key());
     }
 
     @Override

@@ -1,0 +1,154 @@
+package flink_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"mime/multipart"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/allocd/allocd/internal/testenv"
+)
+
+const (
+	plugin = "allocd.flink.AllocdStateBackendFactory"
+	option = "state.backend.allocd."
+)
+
+// config holds Flink options.
+type config map[string]string
+
+func (c config) with(more config) config {
+	merged := maps.Clone(c)
+	maps.Copy(merged, more)
+	return merged
+}
+
+// cluster is a standalone Flink on loopback: a JobManager process and TaskManager processes of four
+// slots each. The plug-in is on their class path, and the test jobs are uploaded as a user's would be.
+type cluster struct {
+	installation
+	t            testing.TB
+	config       config
+	url, jar     string
+	taskManagers []*jvm
+}
+
+func startCluster(t testing.TB, more config) *cluster {
+	t.Helper()
+	c := &cluster{installation: install(t), t: t}
+	c.config = config{
+		"jobmanager.rpc.address": "127.0.0.1", "jobmanager.bind-host": "127.0.0.1", "jobmanager.rpc.port": "0",
+		"taskmanager.host": "127.0.0.1", "taskmanager.bind-host": "127.0.0.1",
+		"rest.address": "127.0.0.1", "rest.bind-address": "127.0.0.1", "rest.bind-port": "0",
+
+		// The start scripts would work these out.
+		"taskmanager.numberOfTaskSlots": "4", "taskmanager.cpu.cores": "1",
+		"taskmanager.memory.task.heap.size": "256m", "taskmanager.memory.task.off-heap.size": "0",
+		"taskmanager.memory.framework.heap.size": "128m", "taskmanager.memory.framework.off-heap.size": "128m",
+		"taskmanager.memory.managed.size": "256m", "taskmanager.memory.jvm-metaspace.size": "256m",
+		"taskmanager.memory.network.min": "16m", "taskmanager.memory.network.max": "16m",
+		"taskmanager.memory.jvm-overhead.min": "192m", "taskmanager.memory.jvm-overhead.max": "192m",
+
+		// A killed TaskManager is noticed by its closed socket; a slow one is never given up.
+		"heartbeat.interval": "500ms", "heartbeat.timeout": "5min", "pekko.ask.timeout": "2min",
+		"pekko.lookup.timeout": "2min", "pekko.startup-timeout": "2min", "cluster.registration.initial-timeout": "1s",
+		"web.refresh-interval": "20", "metrics.fetcher.update-interval": "0", "slotmanager.requirement-check.delay": "5ms",
+	}.with(more)
+
+	jobManager := c.start("org.apache.flink.runtime.entrypoint.StandaloneSessionClusterEntrypoint")
+	c.config["jobmanager.rpc.port"] = jobManager.awaitLog(t, `Actor system started at pekko.tcp://flink@127.0.0.1:(\d+)\n`)
+	c.addTaskManager()
+	c.addTaskManager()
+	c.url = jobManager.awaitLog(t, `Web frontend listening at (http://127.0.0.1:\d+)\.`)
+	testenv.Eventually(t, "both TaskManagers have registered", func() bool {
+		var overview struct{ TaskManagers int }
+		return c.try(http.MethodGet, "/overview", "", nil, &overview) == nil && overview.TaskManagers == 2
+	})
+	c.upload()
+	return c
+}
+
+func (c *cluster) addTaskManager() {
+	c.taskManagers = append(c.taskManagers, c.start("org.apache.flink.runtime.taskexecutor.TaskManagerRunner"))
+}
+
+func (c *cluster) start(class string) *jvm {
+	dir := c.t.TempDir()
+	text, err := json.Marshal(c.config) // JSON is YAML
+	must(c.t, err)
+	must(c.t, os.WriteFile(filepath.Join(dir, "config.yaml"), text, 0o600))
+	return c.java(c.t, []string{c.plugin}, class, "--configDir", dir)
+}
+
+func (c *cluster) upload() {
+	jar, err := os.ReadFile(c.testJobs)
+	must(c.t, err)
+	var body bytes.Buffer
+	form := multipart.NewWriter(&body)
+	part, err := form.CreateFormFile("jarfile", "jobs.jar")
+	must(c.t, err)
+	_, err = part.Write(jar)
+	must(c.t, err)
+	must(c.t, form.Close())
+	var uploaded struct{ Filename string }
+	must(c.t, c.try(http.MethodPost, "/jars/upload", form.FormDataContentType(), &body, &uploaded))
+	c.jar = filepath.Base(uploaded.Filename)
+}
+
+// call uses Flink's REST API.
+func (c *cluster) call(method, path string, in, out any) error {
+	var body []byte
+	if in != nil {
+		var err error
+		if body, err = json.Marshal(in); err != nil {
+			return err
+		}
+	}
+	return c.try(method, path, "application/json", bytes.NewReader(body), out)
+}
+
+func (c *cluster) try(method, path, contentType string, body io.Reader, out any) error {
+	request, err := http.NewRequest(method, c.url+path, body)
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Content-Type", contentType)
+	response, err := (&http.Client{Timeout: 2 * time.Minute}).Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	switch {
+	case err != nil:
+		return err
+	case response.StatusCode/100 != 2:
+		return fmt.Errorf("%s %s: %s: %s", method, path, response.Status, answer)
+	case out == nil:
+		return nil
+	}
+	return json.Unmarshal(answer, out)
+}
+
+// watchLogs returns a function that gives what the TaskManagers have logged since this call.
+func (c *cluster) watchLogs() func() string {
+	start := map[*jvm]int{}
+	for _, p := range c.taskManagers {
+		start[p] = len(p.log())
+	}
+	return func() string {
+		var news strings.Builder
+		for _, p := range c.taskManagers {
+			news.WriteString(p.log()[start[p]:])
+		}
+		return news.String()
+	}
+}

@@ -1,0 +1,298 @@
+package flink_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/allocd/allocd/client"
+	"github.com/allocd/allocd/internal/rig"
+	"github.com/allocd/allocd/internal/rig/rigtest"
+	"github.com/allocd/allocd/internal/testenv"
+)
+
+// suite is one cluster that all scenarios share, because its start costs more than any of them.
+type suite struct {
+	*cluster
+	node     node
+	ownDir   string // state.backend.rocksdb.localdir
+	localDir string // where local recovery keeps its copies
+}
+
+func TestFlink(t *testing.T) {
+	install(t)
+	disks := []string{t.TempDir(), t.TempDir(), t.TempDir(), t.TempDir()}
+	if rig.Check() == nil {
+		disks = rigtest.New(t, 4, rig.Spec{Size: 2 << 30}).Paths()
+	}
+	// Leases outlast the test, so one that ends has been released.
+	s := suite{node: startNode(t, disks, "--lease-ttl", "1h"), ownDir: t.TempDir(), localDir: t.TempDir()}
+	s.cluster = startCluster(t, config{
+		"state.backend.type":                plugin,
+		"state.backend.rocksdb.localdir":    s.ownDir,
+		"taskmanager.state.local.root-dirs": s.localDir,
+	})
+
+	t.Run("eight subtasks land evenly in ten runs of ten", s.evenPlacement)
+	t.Run("status shows Flink's names", s.names)
+	t.Run("state is exact through failures, rescales and both backends", s.exactState)
+	t.Run("RocksDB gets the same options as in stock Flink", s.sameOptions)
+	t.Run("local recovery works across mounts", s.localRecovery)
+	t.Run("the changelog backend wraps it", s.changelog)
+	t.Run("a job that fails for good releases its leases", s.finalFailure)
+	t.Run("a daemon restart disturbs nothing", s.daemonRestart)
+	t.Run("without the daemon a job runs in Flink's directories", s.fallback)
+	t.Run("a killed TaskManager's directories are reclaimed", s.killedTaskManager) // last: it takes the cluster apart
+}
+
+func (s suite) count(t *testing.T, options config) *job {
+	t.Helper()
+	return s.submit(t, "CountingJob", config{
+		option + "address": s.node.Addr, option + "required": "true", option + "timeout": "1min",
+		"parallelism.default": "4", "pipeline.max-parallelism": "128",
+		"execution.checkpointing.interval": "1h", "execution.checkpointing.min-pause": "0", // tests trigger them
+		"execution.checkpointing.dir": "file://" + t.TempDir(), "execution.checkpointing.incremental": "true",
+		"restart-strategy.type": "fixed-delay", "restart-strategy.fixed-delay.attempts": "1",
+		"restart-strategy.fixed-delay.delay": "0",
+	}.with(options))
+}
+
+func (s suite) wantStores(t *testing.T, j *job, want ...int) {
+	t.Helper()
+	if got := storesPerDisk(s.node.disks, j.id); !slices.Equal(got, want) {
+		t.Errorf("the disks hold %v stores, want %v", got, want)
+	}
+}
+
+func (s suite) evenPlacement(t *testing.T) {
+	for run := range 10 {
+		j := s.count(t, config{"parallelism.default": "8"}).awaitRunning()
+		s.wantStores(t, j, 2, 2, 2, 2)
+		for _, p := range s.taskManagers {
+			if got := strings.Count(p.log(), "allocd placed"); got != 4*(run+1) {
+				t.Errorf("after run %d a TaskManager has taken %d leases, want four a run", run, got)
+			}
+		}
+		leases := s.node.leases(t)
+		if run%2 == 0 {
+			j.cancel()
+		} else {
+			j.finishExactly(false)
+		}
+		s.node.awaitEmpty(t, leases)
+	}
+}
+
+func (s suite) names(t *testing.T) {
+	j := s.count(t, config{"pipeline.name": "Päge views", "parallelism.default": "2"}).awaitRunning()
+	var slots []int
+	for _, lease := range s.node.leases(t) {
+		slots = append(slots, lease.Slot)
+		if lease.Job != j.id || !regexp.MustCompile(`^[0-9a-f]{32}$`).MatchString(lease.Operator) {
+			t.Errorf("the owner is %q, %q; want Flink's job and operator ids", lease.Job, lease.Operator)
+		}
+	}
+	if slices.Sort(slots); !slices.Equal(slots, []int{0, 1}) {
+		t.Errorf("slots are %v, want the subtask indexes", slots)
+	}
+	status, err := exec.CommandContext(t.Context(), testenv.Binary(t), "status", "--addr", s.node.Addr).CombinedOutput()
+	if err != nil || !strings.Contains(string(status), "Päge views") || !strings.Contains(string(status), "Count per key") {
+		t.Errorf("allocd status lacks the job's or the operator's name: %v\n%s", err, status)
+	}
+}
+
+// exactState hands one state from job to job. Each format goes into the plug-in and out of it.
+func (s suite) exactState(t *testing.T) {
+	from := func(savepoint, backend, parallelism string) *job {
+		return s.count(t, config{
+			"execution.state-recovery.path": savepoint, "state.backend.type": backend, "parallelism.default": parallelism,
+		}).awaitRunning()
+	}
+	j := s.count(t, config{"state.backend.type": "rocksdb", "parallelism.default": "2"}).awaitRunning()
+	s.wantStores(t, j, 0, 0, 0, 0)
+
+	j = from(j.stop("NATIVE"), plugin, "8")
+	j.checkpoint()
+	j.checkpoint() // the first after a savepoint is never incremental
+	first := s.node.leases(t)
+	j.failOnce()
+	s.wantStores(t, j, 2, 2, 2, 2)
+
+	j = from(j.stop("CANONICAL"), "rocksdb", "3")
+	j = from(j.stop("CANONICAL"), plugin, "4")
+	s.wantStores(t, j, 1, 1, 1, 1)
+	from(j.stop("NATIVE"), "rocksdb", "2").finishExactly(true)
+	s.node.awaitEmpty(t, first)
+}
+
+func (s suite) sameOptions(t *testing.T) {
+	pointer := regexp.MustCompile(`0x[0-9a-f]+`)
+	effective := func(backend, root string) string {
+		logs := s.watchLogs()
+		j := s.count(t, config{
+			"state.backend.type": backend, "parallelism.default": "1",
+			"state.backend.rocksdb.options-factory": "allocd.jobs.UserOptions", "user.open-files": "321",
+			"state.backend.rocksdb.predefined-options": "SPINNING_DISK_OPTIMIZED_HIGH_MEM",
+			"state.backend.rocksdb.block.blocksize":    "12kb",
+		}).awaitRunning()
+		if leases := s.node.leases(t); root == "" {
+			root = leases[0].Path
+		}
+		text, err := os.ReadFile(slices.Max(glob(t, stores(root, j.id)[0], "db/OPTIONS-*[0-9]")))
+		must(t, err)
+		j.cancel()
+		seen := regexp.MustCompile(`UserOptions: \w+|Obtained shared RocksDB cache of size \d+`).FindAllString(logs(), -1)
+		return pointer.ReplaceAllString(string(text), "") + strings.Join(seen, "\n")
+	}
+	stock, leased := effective("rocksdb", s.ownDir), effective(plugin, "")
+	if diff := cmp.Diff(stock, leased); diff != "" {
+		t.Errorf("options differ (-stock +plug-in):\n%s", diff)
+	}
+	for _, want := range []string{
+		"max_open_files=321", "level0_stop_writes_trigger=77", "block_size=12288", "max_background_jobs=4", "Obtained shared",
+		"UserOptions: write", "UserOptions: read", "UserOptions: metrics", "UserOptions: closed",
+	} {
+		if !strings.Contains(leased, want) {
+			t.Errorf("no sign of %q", want)
+		}
+	}
+}
+
+func (s suite) localRecovery(t *testing.T) {
+	if err := rig.Check(); err != nil {
+		testenv.Missing(t, "separate mounts: "+err.Error())
+	}
+	remote := t.TempDir()
+	j := s.count(t, config{
+		"execution.state-recovery.from-local": "true", "execution.checkpointing.dir": "file://" + remote,
+		"execution.checkpointing.data-inline-threshold": "0",
+	}).awaitRunning()
+	j.checkpoint()
+	j.checkpoint()
+
+	copies, tables := glob(t, s.localDir, "*/*/jid_"+j.id, "*/chk_*/*/*.sst"), glob(t, remote, j.id, "shared/*")
+	if len(copies) == 0 || len(tables) == 0 {
+		t.Fatalf("the checkpoint has %d local and %d remote tables, want some of each", len(copies), len(tables))
+	}
+	if err := os.Link(copies[len(copies)-1], filepath.Join(s.node.disks[0], "link")); err == nil {
+		t.Fatal("a hard link from the local copies to a disk works, so this test proves nothing")
+	}
+	for _, table := range tables { // now only the local copies can restore the job
+		must(t, os.RemoveAll(table))
+	}
+	j.failOnce()
+	s.wantStores(t, j, 1, 1, 1, 1)
+	j.finishExactly(true)
+}
+
+func (s suite) changelog(t *testing.T) {
+	j := s.count(t, config{"state.changelog.enabled": "true"}).awaitRunning()
+	s.wantStores(t, j, 1, 1, 1, 1)
+	leases := s.node.leases(t)
+	j.finishExactly(false)
+	s.node.awaitEmpty(t, leases)
+}
+
+func (s suite) finalFailure(t *testing.T) {
+	j := s.count(t, config{"restart-strategy.type": "none"}).awaitRunning()
+	leases := s.node.leases(t)
+	j.order("fail")
+	j.awaitEnd("FAILED")
+	s.node.awaitEmpty(t, leases)
+
+	// A backend that cannot be built is never disposed of. This one finds its tables missing.
+	savepoint := s.count(t, nil).awaitRunning().stop("NATIVE")
+	logs := s.watchLogs()
+	for _, file := range glob(t, strings.TrimPrefix(savepoint, "file:"), "*-*") {
+		must(t, os.Remove(file))
+	}
+	s.count(t, config{"execution.state-recovery.path": savepoint, "restart-strategy.type": "none"}).awaitEnd("FAILED")
+	if !strings.Contains(logs(), "allocd placed") {
+		t.Error("the job failed before it took a lease")
+	}
+	s.node.awaitEmpty(t, nil)
+}
+
+func (s suite) daemonRestart(t *testing.T) {
+	n := startNode(t, []string{t.TempDir()}, "--lease-ttl", "1s", "--grace", "1s")
+	logs := s.watchLogs()
+	j := s.count(t, config{option + "address": n.Addr, "restart-strategy.type": "none"}).awaitRunning()
+	before := n.leases(t)
+
+	n.Stop(syscall.SIGKILL)
+	j.checkpoint()
+	j.poll("every subtask misses the daemon", func() bool { return strings.Count(logs(), "cannot be renewed") >= 4 })
+	n.Start()
+	j.poll("every subtask renews its lease", func() bool { return strings.Count(logs(), "renews the lease") >= 4 })
+	if diff := cmp.Diff(paths(before), paths(n.leases(t))); diff != "" {
+		t.Errorf("the leases changed:\n%s", diff)
+	}
+	j.finishExactly(false)
+	n.awaitEmpty(t, before)
+}
+
+func (s suite) fallback(t *testing.T) {
+	n := startNode(t, []string{t.TempDir()})
+	n.Stop(syscall.SIGTERM)
+	absent := config{option + "address": n.Addr, option + "timeout": "300ms", "restart-strategy.type": "none"}
+
+	j := s.count(t, absent.with(config{option + "required": "false", "parallelism.default": "8", "pipeline.name": "alone"})).awaitRunning()
+	if got := len(stores(s.ownDir, j.id)); got != 8 {
+		t.Errorf("Flink's own directory holds %d stores, want 8", got)
+	}
+	for _, p := range s.taskManagers {
+		warnings := regexp.MustCompile(`WARN .*"alone".*`).FindAllString(p.log(), -1)
+		if len(warnings) != 1 || !strings.Contains(warnings[0], n.Addr) || !strings.Contains(warnings[0], option+"required") {
+			t.Errorf("a TaskManager warned %q; want one warning, with the address and the option", warnings)
+		}
+	}
+	j.finishExactly(false)
+
+	j = s.count(t, absent)
+	j.awaitEnd("FAILED")
+	j.poll("the failure names the daemon", func() bool { return strings.Contains(strings.Join(j.failures(), ""), "allocd at http://"+n.Addr) })
+}
+
+func (s suite) killedTaskManager(t *testing.T) {
+	n := startNode(t, []string{t.TempDir(), t.TempDir()}, "--lease-ttl", "2s", "--grace", "1s")
+	options := config{
+		option + "address": n.Addr, "parallelism.default": "8",
+		"restart-strategy.fixed-delay.attempts": "1000", "restart-strategy.fixed-delay.delay": "500ms",
+	}
+	j := s.count(t, options).awaitRunning()
+	j.checkpoint()
+	before := n.leases(t)
+
+	// No slots are left for a retry, so nobody asks for the dead subtasks' leases: they must expire.
+	s.taskManagers[0].stop(syscall.SIGKILL)
+	for _, lease := range before {
+		testenv.Eventually(t, lease.Path+" is reclaimed", func() bool { return !exists(lease.Path) })
+	}
+	s.addTaskManager()
+	j.poll("the job runs again", j.subtasksRun)
+	j.finishExactly(true)
+	n.awaitEmpty(t, nil)
+
+	// A TaskManager that is told to stop gives its leases back, and these would last an hour.
+	s.count(t, config{"parallelism.default": "8", "restart-strategy.type": "none"}).awaitRunning()
+	before = s.node.leases(t)
+	for _, p := range s.taskManagers {
+		p.stop(syscall.SIGTERM)
+	}
+	s.node.awaitEmpty(t, before)
+}
+
+func paths(leases []client.Lease) (paths []string) {
+	for _, lease := range leases {
+		paths = append(paths, lease.Path)
+	}
+	slices.Sort(paths)
+	return paths
+}
