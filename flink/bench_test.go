@@ -84,16 +84,18 @@ func BenchmarkLocalRecovery(b *testing.B) {
 		"taskmanager.state.local.root-dirs": local, "execution.checkpointing.dir": "file://" + b.TempDir(),
 		"execution.checkpointing.interval": "1h", "execution.checkpointing.incremental": "true",
 	})
-	for _, setup := range []struct{ name, backend, fromLocal, ownDir string }{
-		{"allocd/off", plugin, "false", local},
-		{"allocd/other-mount", plugin, "true", local},
-		{"stock/other-mount", "rocksdb", "true", strings.Join(n.disks, "/stock,") + "/stock"},
-		{"stock/same-mount", "rocksdb", "true", local},
+	for i, setup := range []struct{ name, backend, ownDir string }{
+		{"off/allocd", plugin, local},
+		{"other-mount/allocd", plugin, local},
+		{"other-mount/stock", "rocksdb", strings.Join(n.disks, "/stock,") + "/stock"},
+		{"same-mount/stock", "rocksdb", local},
 	} {
+		if i == 1 {
+			c.replaceTaskManagers(2, config{"execution.state-recovery.from-local": "true"})
+		}
 		b.Run(setup.name, func(b *testing.B) {
 			j := c.submit(b, "DiskBoundJob", config{
-				"state.backend.type": setup.backend, "execution.state-recovery.from-local": setup.fromLocal,
-				"state.backend.rocksdb.localdir": setup.ownDir,
+				"state.backend.type": setup.backend, "state.backend.rocksdb.localdir": setup.ownDir,
 			}, "0").awaitRunning()
 			j.checkpoint() // uploads everything
 			var millis []float64

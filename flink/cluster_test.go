@@ -11,10 +11,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
-
-	"github.com/allocd/allocd/internal/testenv"
 )
 
 const (
@@ -68,16 +67,33 @@ func startCluster(t testing.TB, more config) *cluster {
 	c.addTaskManager()
 	c.addTaskManager()
 	c.url = jobManager.awaitLog(t, `Web frontend listening at (http://127.0.0.1:\d+)\.`)
-	testenv.Eventually(t, "both TaskManagers have registered", func() bool {
-		var overview struct{ TaskManagers int }
-		return c.try(http.MethodGet, "/overview", "", nil, &overview) == nil && overview.TaskManagers == 2
-	})
+	c.awaitTaskManagers(2)
 	c.upload()
 	return c
 }
 
 func (c *cluster) addTaskManager() {
 	c.taskManagers = append(c.taskManagers, c.start("org.apache.flink.runtime.taskexecutor.TaskManagerRunner"))
+}
+
+func (c *cluster) awaitTaskManagers(count int) {
+	await(c.t, fmt.Sprintf("the cluster has %d TaskManagers", count), func() bool {
+		var overview struct{ TaskManagers int }
+		return c.call(http.MethodGet, "/overview", nil, &overview) == nil && overview.TaskManagers == count
+	})
+}
+
+// replaceTaskManagers is for the options that a job cannot set.
+func (c *cluster) replaceTaskManagers(count int, more config) {
+	for _, p := range c.taskManagers {
+		p.stop(syscall.SIGKILL)
+	}
+	c.awaitTaskManagers(0)
+	c.config, c.taskManagers = c.config.with(more), nil
+	for range count {
+		c.addTaskManager()
+	}
+	c.awaitTaskManagers(count)
 }
 
 func (c *cluster) start(class string) *jvm {

@@ -44,12 +44,15 @@ func TestFlink(t *testing.T) {
 	t.Run("status shows Flink's names", s.names)
 	t.Run("state is exact through failures, rescales and both backends", s.exactState)
 	t.Run("RocksDB gets the same options as in stock Flink", s.sameOptions)
-	t.Run("local recovery works across mounts", s.localRecovery)
 	t.Run("the changelog backend wraps it", s.changelog)
 	t.Run("a job that fails for good releases its leases", s.finalFailure)
 	t.Run("a daemon restart disturbs nothing", s.daemonRestart)
 	t.Run("without the daemon a job runs in Flink's directories", s.fallback)
-	t.Run("a killed TaskManager's directories are reclaimed", s.killedTaskManager) // last: it takes the cluster apart
+
+	// These take the cluster apart, so they come last.
+	t.Run("a killed TaskManager's directories are reclaimed", s.killedTaskManager)
+	t.Run("a stopped TaskManager releases its leases", s.stoppedTaskManager)
+	t.Run("local recovery works across mounts", s.localRecovery)
 }
 
 func (s suite) count(t *testing.T, options config) *job {
@@ -169,15 +172,16 @@ func (s suite) localRecovery(t *testing.T) {
 	if err := rig.Check(); err != nil {
 		testenv.Missing(t, "separate mounts: "+err.Error())
 	}
+	s.replaceTaskManagers(1, config{"execution.state-recovery.from-local": "true"})
 	remote := t.TempDir()
 	j := s.count(t, config{
-		"execution.state-recovery.from-local": "true", "execution.checkpointing.dir": "file://" + remote,
+		"execution.checkpointing.dir":                   "file://" + remote,
 		"execution.checkpointing.data-inline-threshold": "0",
 	}).awaitRunning()
 	j.checkpoint()
 	j.checkpoint()
 
-	copies, tables := glob(t, s.localDir, "*/*/jid_"+j.id, "*/chk_*/*/*.sst"), glob(t, remote, j.id, "shared/*")
+	copies, tables := find(s.localDir, "*.sst"), glob(t, remote, j.id, "shared/*")
 	if len(copies) == 0 || len(tables) == 0 {
 		t.Fatalf("the checkpoint has %d local and %d remote tables, want some of each", len(copies), len(tables))
 	}
@@ -228,9 +232,9 @@ func (s suite) daemonRestart(t *testing.T) {
 
 	n.Stop(syscall.SIGKILL)
 	j.checkpoint()
-	j.poll("every subtask misses the daemon", func() bool { return strings.Count(logs(), "cannot be renewed") >= 4 })
+	await(t, "every subtask misses the daemon", func() bool { return strings.Count(logs(), "cannot be renewed") >= 4 })
 	n.Start()
-	j.poll("every subtask renews its lease", func() bool { return strings.Count(logs(), "renews the lease") >= 4 })
+	await(t, "every subtask renews its lease", func() bool { return strings.Count(logs(), "renews the lease") >= 4 })
 	if diff := cmp.Diff(paths(before), paths(n.leases(t))); diff != "" {
 		t.Errorf("the leases changed:\n%s", diff)
 	}
@@ -257,7 +261,7 @@ func (s suite) fallback(t *testing.T) {
 
 	j = s.count(t, absent)
 	j.awaitEnd("FAILED")
-	j.poll("the failure names the daemon", func() bool { return strings.Contains(strings.Join(j.failures(), ""), "allocd at http://"+n.Addr) })
+	await(t, "the failure names the daemon", func() bool { return strings.Contains(strings.Join(j.failures(), ""), "allocd at http://"+n.Addr) })
 }
 
 func (s suite) killedTaskManager(t *testing.T) {
@@ -273,16 +277,17 @@ func (s suite) killedTaskManager(t *testing.T) {
 	// No slots are left for a retry, so nobody asks for the dead subtasks' leases: they must expire.
 	s.taskManagers[0].stop(syscall.SIGKILL)
 	for _, lease := range before {
-		testenv.Eventually(t, lease.Path+" is reclaimed", func() bool { return !exists(lease.Path) })
+		await(t, lease.Path+" is reclaimed", func() bool { return !exists(lease.Path) })
 	}
 	s.addTaskManager()
-	j.poll("the job runs again", j.subtasksRun)
+	await(t, "the job runs again", j.subtasksRun)
 	j.finishExactly(true)
 	n.awaitEmpty(t, nil)
+}
 
-	// A TaskManager that is told to stop gives its leases back, and these would last an hour.
+func (s suite) stoppedTaskManager(t *testing.T) {
 	s.count(t, config{"parallelism.default": "8", "restart-strategy.type": "none"}).awaitRunning()
-	before = s.node.leases(t)
+	before := s.node.leases(t)
 	for _, p := range s.taskManagers {
 		p.stop(syscall.SIGTERM)
 	}

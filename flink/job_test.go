@@ -8,9 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
-
-	"github.com/allocd/allocd/internal/testenv"
 )
 
 // job is one of the jobs under src/test, which take their orders from files in a control folder.
@@ -43,15 +40,6 @@ func (j *job) call(method, path string, in, out any) {
 	must(j.t, j.cluster.call(method, "/jobs/"+j.id+path, in, out))
 }
 
-// poll is gentler on a JVM than a bare Eventually.
-func (j *job) poll(what string, done func() bool) {
-	j.t.Helper()
-	testenv.Eventually(j.t, what, func() bool {
-		time.Sleep(50 * time.Millisecond)
-		return done()
-	})
-}
-
 func (j *job) state() string {
 	var job struct{ Status string }
 	j.call(http.MethodGet, "/status", nil, &job)
@@ -77,7 +65,7 @@ func (j *job) failures() []string {
 
 func (j *job) awaitEnd(want string) {
 	j.t.Helper()
-	j.poll("the job ends", j.ended)
+	await(j.t, "the job ends", j.ended)
 	if got := j.state(); got != want {
 		j.t.Fatalf("the job is %s, want %s:\n%s", got, want, strings.Join(j.failures(), "\n"))
 	}
@@ -87,7 +75,7 @@ func (j *job) awaitEnd(want string) {
 func (j *job) awaitRunning() *job {
 	j.t.Helper()
 	running := filepath.Join(j.control, "running")
-	j.poll("the job runs", func() bool {
+	await(j.t, "the job runs", func() bool {
 		if j.ended() {
 			j.t.Fatalf("the job ended:\n%s", strings.Join(j.failures(), "\n"))
 		}
@@ -155,7 +143,7 @@ func (j *job) snapshot(trigger, progress string, body any) (location string) {
 		Status    struct{ ID string }
 		Operation map[string]any
 	}
-	j.poll("the snapshot completes", func() bool {
+	await(j.t, "the snapshot completes", func() bool {
 		j.call(http.MethodGet, progress+request.ID, nil, &result)
 		return result.Status.ID == "COMPLETED"
 	})
@@ -171,7 +159,7 @@ func (j *job) results() map[string]int64 {
 	j.t.Helper()
 	j.awaitEnd("FINISHED")
 	results := map[string]int64{}
-	j.poll("the job's last state is published", func() bool {
+	await(j.t, "the job's last state is published", func() bool {
 		var details struct{ State string }
 		j.call(http.MethodGet, "", nil, &details)
 		return details.State == "FINISHED"

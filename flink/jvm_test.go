@@ -13,6 +13,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/allocd/allocd/internal/testenv"
 )
@@ -82,10 +83,10 @@ type jvm struct {
 func (in installation) java(t testing.TB, jars []string, args ...string) *jvm {
 	t.Helper()
 	dir := t.TempDir()
-	p := &jvm{logPath: filepath.Join(dir, "log"), exited: make(chan struct{})}
-	log, err := os.Create(p.logPath)
+	log, err := os.CreateTemp(t.ArtifactDir(), "jvm-*.log") // "go test -artifacts" keeps it
 	must(t, err)
 	defer log.Close()
+	p := &jvm{logPath: log.Name(), exited: make(chan struct{})}
 	p.cmd = exec.Command(testenv.Program(t, "java"), append([]string{
 		// These processes live for seconds, so a quick start counts for more than peak speed.
 		"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xms256m", "-Xmx512m", "-XX:MetaspaceSize=128m",
@@ -128,7 +129,7 @@ func (p *jvm) awaitLog(t testing.TB, pattern string) string {
 	t.Helper()
 	wanted := regexp.MustCompile(pattern)
 	var match []string
-	testenv.Eventually(t, "the log shows "+pattern, func() bool {
+	await(t, "the log shows "+pattern, func() bool {
 		select {
 		case <-p.exited:
 			t.Fatalf("the JVM ended before its log showed %s", pattern)
@@ -138,6 +139,16 @@ func (p *jvm) awaitLog(t testing.TB, pattern string) string {
 		return match != nil
 	})
 	return match[len(match)-1]
+}
+
+// await is testenv.Eventually for JVMs, which a busy machine slows more and which each poll costs more.
+func await(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(4 * time.Minute); !done(); time.Sleep(100 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("timed out waiting until %s", what)
+		}
+	}
 }
 
 func must(t testing.TB, err error) {

@@ -1,13 +1,14 @@
 package flink_test
 
 import (
-	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -173,8 +174,7 @@ func (p *probe) connections(t *testing.T) {
 	defer os.RemoveAll(sockets)
 	socket := filepath.Join(sockets, "allocd")
 	n := startNode(t, []string{t.TempDir()}, "--token-file", tokenFile, "--listen", "unix://"+socket)
-	cert, key := certificate(t)
-	secure := "https://" + startNode(t, []string{t.TempDir()}, "--tls-cert-file", cert, "--tls-key-file", key).Addr
+	secure, cert := behindTLS(t, n)
 
 	utf16 := "\xff\xfe" + strings.Join(strings.Split(token+"\r\n", ""), "\x00") + "\x00"
 	wrong := at("unix:///absent").with(config{option + "token": "wrong"})
@@ -184,7 +184,7 @@ func (p *probe) connections(t *testing.T) {
 		"BOM and CRLF": {Config: at(n.Addr).with(config{option + "token-file": write(t, dir, "\ufeff"+token+" \r\n")})},
 		"UTF-16":       {Config: at(n.Addr).with(config{option + "token-file": write(t, dir, utf16)})},
 		"socket":       {Config: at("unix://" + socket).with(config{option + "token": token})},
-		"TLS":          {Config: at(secure).with(config{option + "ca-file": cert})},
+		"TLS":          {Config: at(secure).with(config{option + "ca-file": cert, option + "token": token})},
 		"environment":  {Config: at(""), Env: config{"ALLOCD_ADDR": n.Addr, "ALLOCD_TOKEN_FILE": tokenFile}},
 		"the TaskManager's options before the job's": {
 			Config: wrong, TaskManager: config{option + "address": n.Addr, option + "token-file": tokenFile},
@@ -205,8 +205,7 @@ func (p *probe) connections(t *testing.T) {
 func (p *probe) refusals(t *testing.T) {
 	dir := t.TempDir()
 	guarded := startNode(t, []string{t.TempDir()}, "--token-file", write(t, dir, token))
-	cert, key := certificate(t)
-	secure := startNode(t, []string{t.TempDir()}, "--tls-cert-file", cert, "--tls-key-file", key)
+	secure, _ := behindTLS(t, guarded)
 	frozen := startNode(t, []string{t.TempDir()})
 	frozen.Signal(syscall.SIGSTOP)
 	answering := func(status int, body string) config {
@@ -229,7 +228,7 @@ func (p *probe) refusals(t *testing.T) {
 		"No such file":                       set("token-file", filepath.Join(dir, "absent")),
 		"larger than 4 MiB":                  set("token-file", write(t, dir, strings.Repeat("x", 5<<20))),
 		"holds no PEM certificate":           set("ca-file", write(t, dir, "text")),
-		"check state.backend.allocd.ca-file": at("https://" + secure.Addr),
+		"check state.backend.allocd.ca-file": at(secure),
 		"did not answer within":              at(frozen.Addr).with(config{option + "timeout": "200ms"}),
 		"is not a lease":                     answering(http.StatusOK, "<html>"),
 		"answered 404":                       answering(http.StatusNotFound, ""),
@@ -241,13 +240,9 @@ func (p *probe) refusals(t *testing.T) {
 	}
 }
 
-// certificate writes the standard library's test certificate, which is valid for 127.0.0.1.
-func certificate(t *testing.T) (certFile, keyFile string) {
-	server := httptest.NewTLSServer(nil)
-	defer server.Close()
-	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
-	must(t, err)
-	dir := t.TempDir()
-	return write(t, dir, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))),
-		write(t, dir, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
+// behindTLS serves the daemon over HTTPS, and returns the address and a file with the certificate.
+func behindTLS(t *testing.T, n node) (address, caFile string) {
+	server := httptest.NewTLSServer(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: n.Addr}))
+	t.Cleanup(server.Close)
+	return server.URL, write(t, t.TempDir(), string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
 }

@@ -3,7 +3,6 @@ package flink_test
 import (
 	"io/fs"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/allocd/allocd/client"
@@ -45,11 +44,13 @@ func (n node) awaitEmpty(t testing.TB, leases []client.Lease) {
 
 // stores lists the folders of a job's RocksDB instances under root. It asks the file system, not the
 // daemon, so it also sees where stock Flink puts them.
-func stores(root, jobID string) (found []string) {
-	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error { // folders come and go meanwhile
-		if err == nil && entry.IsDir() && strings.HasPrefix(entry.Name(), "job_"+jobID) {
+func stores(root, jobID string) []string { return find(root, "job_"+jobID+"*") }
+
+// find lists everything under root whose name matches. Folders may come and go meanwhile.
+func find(root, pattern string) (found []string) {
+	_ = filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+		if match, _ := filepath.Match(pattern, filepath.Base(path)); match && err == nil {
 			found = append(found, path)
-			return fs.SkipDir
 		}
 		return nil
 	})
