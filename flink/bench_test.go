@@ -31,7 +31,7 @@ func BenchmarkDiskBoundJob(b *testing.B) {
 		// Short queues, so that the source feels the slowest subtask within the warm-up.
 		"taskmanager.memory.segment-size": "4kb",
 
-		option + "address": n.Addr, option + "required": "true", "parallelism.default": "8",
+		option + "address": n.Addr, option + "required": "true",
 		"state.backend.rocksdb.localdir":        strings.Join(ownDirs, ","),
 		"state.backend.rocksdb.options-factory": "allocd.jobs.DirectReads",
 		// Memory is small beside the 8 MiB that each subtask stores, so nearly every event reads a disk.
@@ -50,7 +50,7 @@ func BenchmarkDiskBoundJob(b *testing.B) {
 			for range benchStarts {
 				for _, backend := range []string{"rocksdb", plugin} {
 					limit(rig.Limits{}) // loading is not measured
-					j := c.submit(b, "DiskBoundJob", config{"state.backend.type": backend}, load.exponent).awaitRunning()
+					j := c.submit(b, "DiskBoundJob", config{"state.backend.type": backend, "parallelism.default": "8"}, load.exponent).awaitRunning()
 					time.Sleep(time.Second) // for the last compactions
 					placement := storesPerDisk(n.disks, j.id)
 					limit(rig.Limits{IOPS: benchIOPS})
@@ -80,7 +80,7 @@ func BenchmarkLocalRecovery(b *testing.B) {
 	disks := rigtest.New(b, 5, rig.Spec{Size: 2 << 30, Limits: rig.Limits{BytesPerSecond: 50 << 20}}).Paths()
 	n, local := startNode(b, disks[:4]), disks[4]
 	c := startCluster(b, config{
-		option + "address": n.Addr, option + "required": "true", "parallelism.default": "8",
+		option + "address": n.Addr, option + "required": "true",
 		"taskmanager.state.local.root-dirs": local, "execution.checkpointing.dir": "file://" + b.TempDir(),
 		"execution.checkpointing.interval": "1h", "execution.checkpointing.incremental": "true",
 	})
@@ -95,7 +95,7 @@ func BenchmarkLocalRecovery(b *testing.B) {
 		}
 		b.Run(setup.name, func(b *testing.B) {
 			j := c.submit(b, "DiskBoundJob", config{
-				"state.backend.type": setup.backend, "state.backend.rocksdb.localdir": setup.ownDir,
+				"state.backend.type": setup.backend, "state.backend.rocksdb.localdir": setup.ownDir, "parallelism.default": "8",
 			}, "0").awaitRunning()
 			j.checkpoint() // uploads everything
 			var millis []float64

@@ -47,6 +47,7 @@ func TestFlink(t *testing.T) {
 	t.Run("the changelog backend wraps it", s.changelog)
 	t.Run("a job that fails for good releases its leases", s.finalFailure)
 	t.Run("a daemon restart disturbs nothing", s.daemonRestart)
+	t.Run("a retry leaves a failed disk", s.failedDisk)
 	t.Run("without the daemon a job runs in Flink's directories", s.fallback)
 
 	// These take the cluster apart, so they come last.
@@ -240,6 +241,23 @@ func (s suite) daemonRestart(t *testing.T) {
 	}
 	j.finishExactly(false)
 	n.awaitEmpty(t, before)
+}
+
+func (s suite) failedDisk(t *testing.T) {
+	disks := rigtest.New(t, 2, rig.Spec{Size: 2 << 30})
+	n := startNode(t, disks.Paths())
+	j := s.count(t, config{option + "address": n.Addr, "parallelism.default": "2"}).awaitRunning()
+	j.checkpoint()
+
+	must(t, disks.Disks[0].Fail())
+	await(t, "the daemon sees the fault", func() bool {
+		return slices.ContainsFunc(n.leases(t), func(lease client.Lease) bool { return lease.Dirs[0].State != "healthy" })
+	})
+	j.failOnce() // the job is too small to need the disk by itself
+	if got := len(stores(n.disks[1], j.id)); got != 2 {
+		t.Errorf("the good disk holds %d stores, want both", got)
+	}
+	j.finishExactly(true)
 }
 
 func (s suite) fallback(t *testing.T) {
