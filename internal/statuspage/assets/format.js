@@ -1,0 +1,31 @@
+// @ts-check
+/** @import { Owner } from "./api.js" */
+
+const english = new Intl.NumberFormat("en");
+
+/** @type {(value: number) => string} */
+export const whole = (value) => english.format(Math.round(value));
+
+/** @type {(value: number) => string} */
+export const decimal = (value) => (value < 9.95 ? value.toFixed(1) : whole(value));
+
+/** @type {(ratio: number) => string} */
+export const percent = (ratio) => `${whole(ratio * 100)}%`;
+
+/** @type {(count: number, noun: string) => string} */
+export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/** @type {(owner: Owner) => string} */
+export const ownerName = (owner) => `${owner.job_name || owner.job} / ${owner.operator_name || owner.operator}`;
+
+/**
+ * @param {number} count
+ * @returns {string}
+ */
+export function bytes(count) {
+  for (const unit of ["B", "KiB", "MiB", "GiB", "TiB"]) {
+    if (count < 999.5) return `${unit === "B" ? whole(count) : decimal(count)} ${unit}`;
+    count /= 1024;
+  }
+  return `${decimal(count)} PiB`;
+}
