@@ -115,5 +115,5 @@ function culprit(node, disk) {
   const lease = node.leases.get(disk.id)?.[0];
   // Under a filter, the first lease need not be the disk's busiest.
   if (node.job || !lease || iopsOn(lease, disk) < 1) return "";
-  return ` Slot ${lease.slot} of ${ownerName(lease)} asks the most of it: ${whole(iopsOn(lease, disk))} IOPS.`;
+  return ` Its busiest slot is slot ${lease.slot} of ${ownerName(lease)}, with ${whole(iopsOn(lease, disk))} IOPS.`;
 }
