@@ -133,7 +133,7 @@ func TestARestartReusesSoundLocalFiles(t *testing.T) {
 		want := fillRandom(s, 3000)
 		part := save(s, 1)
 		for range 2 {
-			for i := range uint64(6) { // each flushes, so Pebble compacts the checkpoint's tables away
+			for i := range uint64(10) { // each flushes, so Pebble compacts the checkpoint's tables away
 				fillRandom(s, 3000)
 				refused(t, errOf(must(s.Checkpoint(t.Context(), 2+i, nil)).Wait(t.Context())), fs.ErrPermission)
 			}

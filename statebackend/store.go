@@ -63,7 +63,7 @@ func (s *Store) open(ctx context.Context) (err error) {
 		return err
 	}
 	if config.Engine != nil {
-		params := engine.Params{Dir: config.Dir, Lease: config.Lease, Checkpointed: config.Checkpoints != nil}
+		params := engine.Params{Dir: config.Dir, Lease: config.Lease, Slots: config.Slots, Checkpointed: config.Checkpoints != nil}
 		if config.Budget != nil {
 			params.Budget = &config.Budget.account
 		}

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	benchMemory = 64 << 20
+	benchMemory = 32 << 20
 	valueSize   = 256 // random bytes, which do not compress
 	benchKeys   = 10 * benchMemory / valueSize
 )
@@ -41,8 +41,8 @@ func BenchmarkLargeState(b *testing.B) {
 	turn(typed)
 	peak, estimate := resident(), budget.Used()
 
-	o := layout()
-	o.CacheSize, o.MemTableSize, o.DisableWAL, o.L0StopWritesThreshold = benchMemory, benchMemory/8, true, 24
+	o := layout(benchMemory / 8)
+	o.CacheSize, o.MemTableSize, o.DisableWAL, o.L0StopWritesThreshold = benchMemory, benchMemory/8, true, 32
 	o.Logger = newHealth(nil)
 	plain := must(pebble.Open(b.TempDir(), o))
 	defer plain.Close()
@@ -90,7 +90,7 @@ func load(set func(key uint64, value []byte)) {
 
 // turn returns the nanoseconds that an update takes. It is long enough for several flushes.
 func turn(update func(key uint64)) float64 {
-	const events = 60_000
+	const events = 30_000
 	began := time.Now()
 	for range events {
 		update(rand.Uint64N(benchKeys))

@@ -16,6 +16,7 @@ const (
 	defaultBudget    = 256 << 20
 	blockPercent     = 55 // Pebble takes its memtables out of this
 	memTablePercent  = 30
+	overdraftPercent = 20 // more, for memtables of the least size
 	writeBackPercent = 15
 
 	minMemTable, maxMemTable = 256 << 10, 64 << 20
@@ -50,16 +51,16 @@ type share struct {
 	memTable int64
 }
 
-// join claims a sixth of the memtable space that is left, since a memtable's size is fixed when its
-// store opens and nobody knows how many stores will follow.
-func join(budget *engine.Budget) (*share, error) {
+// join claims part of the memtable space that is left. A memtable's size is fixed when its store
+// opens, and only the operator's number of slots hints at how many stores will follow.
+func join(budget *engine.Budget, slots int) (*share, error) {
 	if budget == nil {
 		budget = &engine.Budget{Limit: defaultBudget}
 	}
 	p := budget.Join(newPool).(*pool)
 	p.mu.Lock()
-	memTable := min(max(p.memTableSpace/6/memTablesPerStore, minMemTable), maxMemTable)
-	fits := memTable*memTablesPerStore <= p.memTableSpace
+	memTable := min(max(p.memTableSpace/int64(min(slots+1, 6))/memTablesPerStore, minMemTable), maxMemTable)
+	fits := memTable*memTablesPerStore <= p.memTableSpace+p.bytes/100*overdraftPercent
 	if fits {
 		p.memTableSpace -= memTable * memTablesPerStore
 		p.stores.Add(1)

@@ -11,12 +11,14 @@ import (
 )
 
 // layout returns the options that Options.Tune may change.
-func layout() *pebble.Options {
+func layout(memTable int64) *pebble.Options {
 	o := &pebble.Options{
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		// Each checkpoint flushes, and a compaction makes the next one store the rewritten tables.
-		// This lets four flushes gather first.
-		L0CompactionThreshold: 8,
+		// This lets eight flushes gather first.
+		L0CompactionThreshold: 16,
+		// Those flushes are merged with the whole of the first level, so it must not dwarf them.
+		LBaseMaxBytes: min(16*memTable, 64<<20),
 		// Every checkpoint stores the whole manifest.
 		MaxManifestFileSize: 256 << 10,
 	}
@@ -37,7 +39,7 @@ func open(options Options, memory *share, f folder, readOnly bool) (*db, error) 
 	// Held before Pebble starts, because it may compact them at once.
 	d.initial = d.files.hold(slices.DeleteFunc(initial, func(name string) bool { return !isTable(name) }))
 
-	o := layout()
+	o := layout(memory.memTable)
 	if options.Tune != nil {
 		options.Tune(o)
 	}

@@ -51,7 +51,7 @@ func attach(ctx context.Context, options Options, params engine.Params) (_ engin
 		return nil, fmt.Errorf("%s holds %s, or use another directory", dir, advice)
 	}
 	w := &workspace{options: options, scratch: folder{options.FS, filepath.Join(dir, scratchFolder)}}
-	if w.memory, err = join(params.Budget); err != nil {
+	if w.memory, err = join(params.Budget, params.Slots); err != nil {
 		return nil, err
 	}
 	if params.Lease != nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"runtime"
 	"slices"
 )
 
@@ -36,7 +37,12 @@ func WriteRecords(w io.Writer, each func(yield func(key, value []byte) error) er
 		buf = buf[:0]
 		return err
 	}
+	records := 0
 	err := each(func(key, value []byte) error {
+		// With few processors, the goroutine that handles events could wait 10 ms for this one.
+		if records++; records%512 == 0 {
+			runtime.Gosched()
+		}
 		if buf = AppendField(AppendField(buf, key), value); len(buf) >= bufferSize {
 			return flush()
 		}

@@ -14,6 +14,7 @@ type Params struct {
 	Dir    string
 	Lease  *client.Handle // may be nil
 	Budget *Budget        // may be nil
+	Slots  int
 	// Checkpointed says that the state comes from checkpoints, so working files are disposable.
 	Checkpointed bool
 }
