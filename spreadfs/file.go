@@ -45,6 +45,8 @@ type part struct {
 	// scratch is what the file is given to write. A vfs.File may change it, and a call that was
 	// given up may go on reading it.
 	scratch []byte
+	// syncsFully says that the file system cannot sync a range, so it is asked less often.
+	syncsFully bool
 }
 
 func (p *part) stage(data []byte) { p.scratch = append(p.scratch[:0], data...) }
@@ -58,10 +60,10 @@ func (p *part) writeStaged() error {
 // streamStaged also starts the write-back, up to the given end. The disk then works while the next
 // chunk is made, and the last sync is short.
 func (p *part) streamStaged(end int64) error {
-	if err := p.writeStaged(); err != nil || len(p.scratch) < chunkSize {
-		return err
+	err := p.writeStaged()
+	if err == nil && len(p.scratch) == chunkSize && (!p.syncsFully || end%(4*chunkSize) == 0) {
+		p.syncsFully, err = p.file.SyncTo(end)
 	}
-	_, err := p.file.SyncTo(end)
 	return err
 }
 

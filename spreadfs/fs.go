@@ -45,7 +45,7 @@ type FS struct {
 	advisedAt time.Time
 	turn      int
 
-	races   sync.Pool
+	races   chan *race
 	serial  atomic.Uint64
 	locked  atomic.Bool
 	closed  atomic.Bool

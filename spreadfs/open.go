@@ -42,6 +42,7 @@ func open(ctx context.Context, options Options) (*FS, error) {
 		tables:   map[string]*table{},
 		drafts:   map[*draft]struct{}{},
 		journals: map[*journal]struct{}{},
+		races:    make(chan *race, idleRaces),
 		repairs:  make(chan struct{}, 1),
 	}
 	var dirs []*dir

@@ -36,7 +36,6 @@ func TestReadAllocatesNothing(t *testing.T) {
 			file, err := s.Open(filepath.Join(s.Home(), tableName(0)), vfs.RandomReadsOption)
 			must(t, err)
 			block := make([]byte, 4096)
-			// The mean is rounded down, which forgives what the race detector drops from a sync.Pool.
 			allocations := testing.AllocsPerRun(2000, func() { _, err = file.ReadAt(block, 100) })
 			if must(t, errors.Join(err, file.Close())); allocations > 0 {
 				t.Errorf("%T with %d copies: %v allocations a read", base, copies, allocations)

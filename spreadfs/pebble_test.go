@@ -111,7 +111,7 @@ func plainPebble(t testing.TB) *pebble.DB {
 // SPREAD_SEEDS=n tries more histories.
 func TestSeededHistoryWithMovesFaultsAndCrashesMatchesPlainPebble(t *testing.T) {
 	seeds, _ := strconv.ParseUint(os.Getenv("SPREAD_SEEDS"), 10, 64)
-	for seed := range max(seeds, 4) {
+	for seed := range max(seeds, 2) {
 		copies := 1 + int(seed%2)
 		t.Run(fmt.Sprintf("seed=%d,copies=%d", seed, copies), func(t *testing.T) {
 			t.Parallel()

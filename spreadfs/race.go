@@ -12,6 +12,8 @@ const (
 	hedgeAfter = 20 * time.Millisecond
 	// scanPatience is added for a sequential read, which is large and costly to make twice.
 	scanPatience = 200 * time.Millisecond
+	// idleRaces is how many reads at once a store can make without allocating.
+	idleRaces = 64
 )
 
 // race holds the two attempts at one read. It is reused, so that a read allocates nothing.
@@ -58,8 +60,10 @@ func (a *attempt) start(r *reader, c *replica, length int, offset int64) {
 // race reads from the first copy, and from the second if the first fails or stalls.
 func (r *reader) race(first, second *replica, p []byte, offset int64) error {
 	s := r.fs
-	state, _ := s.races.Get().(*race)
-	if state == nil {
+	var state *race
+	select {
+	case state = <-s.races:
+	default:
 		state = newRace()
 	}
 	lead, backup := &state.attempts[0], &state.attempts[1]
@@ -114,7 +118,10 @@ func (r *reader) race(first, second *replica, p []byte, offset int64) error {
 		r.condemn(loser.copy, loser.err)
 	}
 	if len(p) <= chunkSize {
-		s.races.Put(state)
+		select {
+		case s.races <- state:
+		default:
+		}
 	}
 	return err
 }
