@@ -21,6 +21,9 @@ const (
 	maxRetries = 30
 )
 
+// stallTimeout fails a store whose disk hangs without an error. It allows for a long compaction.
+const stallTimeout = 5 * time.Minute
+
 // health turns what Pebble would exit or spin for into an error. A store that has failed stays so.
 type health struct {
 	log     *slog.Logger
@@ -60,6 +63,8 @@ func (h *health) guard(ctx context.Context, call func() error) error {
 		return err
 	case <-h.failed:
 		return h.err()
+	case <-time.After(stallTimeout):
+		return h.check(fmt.Errorf("the disk has held up a write for %v", stallTimeout))
 	case <-ctx.Done():
 		return ctx.Err()
 	}
