@@ -18,6 +18,15 @@ func Binary(t testing.TB) string {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	defer cancel()
+	// Test packages run side by side, and a program that one is still writing cannot be started by another.
+	turn, err := os.Open(filepath.Join(ModuleRoot(), "cmd", "allocd"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer turn.Close()
+	if err := syscall.Flock(int(turn.Fd()), syscall.LOCK_EX); err != nil {
+		t.Fatal(err)
+	}
 	// The first run links the program in a scratch folder and names that; the second names the cached copy.
 	for range 2 {
 		var stderr strings.Builder
