@@ -30,6 +30,8 @@ type dir struct {
 	// token names the directory in stamps. It is empty until the directory holds nothing but true
 	// copies. FS.stampMu guards it.
 	token string
+	// strays are tables here that the store does not know, until they are swept. FS.stampMu guards them.
+	strays []string
 
 	member    atomic.Bool  // its stamp and the homes' say so, and it may be given tables
 	broken    atomic.Bool  // a call failed, and no probe has passed since

@@ -3,6 +3,7 @@ package spreadfs
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/time/rate"
+
+	"github.com/allocd/allocd/internal/deadline"
 )
 
 // FS is the file system of one Pebble store. It is safe for concurrent use.
@@ -62,7 +65,8 @@ var _ vfs.FS = (*FS)(nil)
 // Home is the directory to give to pebble.Open. It stays valid as a name even if its disk fails.
 func (s *FS) Home() string { return s.home }
 
-// Close stops moves and unlocks the directories. Close the database first.
+// Close stops moves and unlocks the directories. Close the database first. If a disk hangs, it
+// gives up after two timeouts and finishes in the background.
 func (s *FS) Close() error {
 	if s.closed.Swap(true) {
 		return nil
@@ -71,6 +75,16 @@ func (s *FS) Close() error {
 		s.detach()
 	}
 	s.stop()
+	ctx, cancel := context.WithTimeout(context.Background(), 2*s.timeout)
+	defer cancel()
+	_, err := deadline.Call(ctx, func() (struct{}, error) { return struct{}{}, s.finish() }, nil)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("spreadfs: close %s: %w; the store stays locked until it does", s.home, errStalled)
+	}
+	return err
+}
+
+func (s *FS) finish() error {
 	s.workers.Wait()
 	// Stock Pebble knows only the links, so none may lead to a failed disk.
 	var err error

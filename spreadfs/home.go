@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -107,14 +108,16 @@ func (s *FS) wantedHomes(first *dir) []*dir {
 	homes, dirs := s.homeDirs(), s.allDirs()
 	// Stores have different first homes, so counting on from there spreads their second ones.
 	start := slices.Index(dirs, homes[0])
-	var others, lastResort []*dir
+	var others, reluctant, lastResort []*dir
 	for _, d := range without(working(slices.Concat(dirs[start:], dirs[:start])), homes...) {
 		switch {
+		case s.now() < time.Duration(d.fullUntil.Load()):
 		case d.advice.Drain || s.room(d) <= 0:
+			lastResort = append(lastResort, d)
 		case d.advice.Weight > 0:
 			others = append(others, d)
 		default:
-			lastResort = append(lastResort, d)
+			reluctant = append(reluctant, d)
 		}
 	}
 	var wanted, draining []*dir
@@ -133,7 +136,7 @@ func (s *FS) wantedHomes(first *dir) []*dir {
 			wanted = append(wanted, d)
 		}
 	}
-	wanted = slices.Concat(wanted, without(slices.Concat(others, lastResort), wanted...), draining)
+	wanted = append(wanted, without(slices.Concat(others, reluctant, draining, lastResort), wanted...)...)
 	return wanted[:min(len(wanted), s.copies)]
 }
 

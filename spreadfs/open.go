@@ -79,6 +79,10 @@ type survey struct {
 
 func (v *survey) holdsStore() bool { return slices.ContainsFunc(v.names, isStoreFile) }
 
+func (v *survey) mutable() []string {
+	return slices.DeleteFunc(slices.Sorted(slices.Values(v.names)), func(name string) bool { return kindOf(name) != mutable })
+}
+
 // survey locks a directory and reads it. With discard, a damaged stamp counts as none.
 func (s *FS) survey(d *dir, discard bool) (*survey, error) {
 	if err := os.Mkdir(d.path, 0o755); err == nil {
@@ -175,7 +179,7 @@ func (s *FS) load(ctx context.Context, discard bool) error {
 
 	err = &RestoreNeededError{}
 	for _, home := range homes {
-		if err = s.resume(home, surveys); err == nil {
+		if err = s.resume(home, without(homes, home), surveys); err == nil {
 			s.admit(surveys)
 			s.arrangeHomes(dirs[0])
 			return nil
@@ -223,7 +227,7 @@ func enrol(surveys []*survey, newest *stamp) []*survey {
 		if v.stamp == nil || !slices.Contains(newest.Members, v.stamp.Token) {
 			continue
 		}
-		v.dir.token = v.stamp.Token
+		v.dir.token, v.dir.strays = v.stamp.Token, newest.Strays[v.stamp.Token]
 		v.dir.member.Store(true)
 		if v.stamp.Generation == newest.Generation && slices.Contains(newest.Homes, v.dir.token) {
 			homes = append(homes, v)

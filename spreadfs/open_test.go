@@ -118,6 +118,7 @@ func TestDiskThatMissedADiscardCannotPassOffItsOldTables(t *testing.T) {
 
 func TestStrayIsNotTakenForACopyOfATableThatStockPebbleWrote(t *testing.T) {
 	l := filled(t, 2, 2)
+	must(t, os.WriteFile(filepath.Join(l.paths[0], "OPTIONS-000008"), nil, 0o644))
 	must(t, os.WriteFile(filepath.Join(l.paths[0], tableName(9)), contents(1, 100), 0o644))
 	must(t, os.WriteFile(filepath.Join(l.paths[1], tableName(9)), contents(2, 100), 0o644))
 	synctest.Test(t, func(t *testing.T) {

@@ -17,7 +17,8 @@ import (
 type Dir struct {
 	// ID names the disk in statistics and logs. The default is Path.
 	ID string
-	// Path is for this store alone. It is created if its parent exists.
+	// Path is for this store alone. It is created if its parent exists, so let the parent be a folder
+	// on the disk and not its mount point: then a disk that is not mounted counts as missing.
 	Path string
 	// Weight is the directory's share of the IO, relative to the others. A directory of weight 0
 	// gets no new tables, unless no other can take them. If all weights are 0 they count as equal.

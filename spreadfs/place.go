@@ -32,6 +32,9 @@ func (s *FS) Advise(dirs []Dir) error {
 			known[i].broken.Store(true) // until it has been admitted
 		}
 		known[i].advice = advice
+		if advice.Failed {
+			known[i].broken.Store(true) // so that it is probed and swept when the advice changes
+		}
 		if known[i].shunned.Swap(advice.Failed) != advice.Failed {
 			s.wake()
 		}

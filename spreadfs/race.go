@@ -87,9 +87,12 @@ func (r *reader) race(first, second *replica, p []byte, offset int64) error {
 			if !lead.settled.Swap(true) {
 				first.dir.overdue.Add(1)
 			}
-			if !hedged {
-				s.hedges.Add(1)
+			// Each read of a disk that hangs takes up a thread, so only a failure is worth another.
+			if hedged || second.dir.overdue.Load() > 0 || second.dir.stuck.Load() > 0 {
+				state.timer.Reset(wait)
+				continue
 			}
+			s.hedges.Add(1)
 		}
 		if winner == nil && !hedged {
 			backup.start(r, second, len(p), offset)
@@ -108,6 +111,9 @@ func (r *reader) race(first, second *replica, p []byte, offset int64) error {
 		}
 	}
 	if running > 0 {
+		if winner == lead && !backup.settled.Swap(true) {
+			second.dir.overdue.Add(1)
+		}
 		return err // the loser keeps the race
 	}
 	if hedged && winner != nil {

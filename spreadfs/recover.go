@@ -9,52 +9,103 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/cespare/xxhash/v2"
 )
 
-// resume takes the store up from one home, whose listing says which tables exist.
-func (s *FS) resume(home *survey, surveys []*survey) error {
+// resume takes the store up from one home, whose listing says which tables exist. The others are
+// the remaining homes that are up to date.
+func (s *FS) resume(home *survey, others, surveys []*survey) error {
 	if home.readOnly != nil {
 		return fmt.Errorf("cannot write to %s: %w", home.dir.path, home.readOnly)
 	}
+	// Stock Pebble makes new mutable files whenever it opens a store, and only in one home.
+	untouched := slices.ContainsFunc(others, func(v *survey) bool { return slices.Equal(v.mutable(), home.mutable()) })
 	tables := map[string]*table{}
 	lost := &RestoreNeededError{}
 	for _, name := range slices.Sorted(slices.Values(home.names)) {
-		switch kindOf(name) {
-		case immutable:
-			if tables[name] = s.findTable(name, home, surveys); tables[name] == nil {
-				lost.Tables = append(lost.Tables, name)
-				lost.Dirs = append(lost.Dirs, filepath.Dir(home.links[name]))
-			}
-		case mutable:
-			// The other home is about to be overwritten from this one, so prove it readable.
-			if s.copies > 1 {
-				if err := s.readChunks(home.dir, name, toEnd, func([]byte) error { return nil }); err != nil {
-					return err
-				}
-			}
+		if kindOf(name) != immutable {
+			continue
+		}
+		if tables[name] = s.findTable(name, home, surveys, untouched); tables[name] == nil {
+			lost.Tables = append(lost.Tables, name)
+			lost.Dirs = append(lost.Dirs, filepath.Dir(home.links[name]))
 		}
 	}
 	if len(lost.Tables) > 0 {
 		return lost
 	}
+	homes, err := s.twins(home, others)
+	if err != nil {
+		return err
+	}
+	for _, v := range surveys {
+		for name := range v.sizes {
+			if tables[name] == nil && v.dir.token != "" && !slices.Contains(v.dir.strays, name) {
+				v.dir.strays = append(v.dir.strays, name)
+			}
+		}
+	}
 	s.mu.Lock()
 	s.tables = tables
 	s.mu.Unlock()
-	if err := s.changeHomes(func([]*dir) []*dir { return []*dir{home.dir} }); err != nil {
+	// A twin's links must be complete before it is named a home again, and its strays gone.
+	homes = slices.DeleteFunc(homes, func(d *dir) bool { return d != home.dir && (len(d.strays) > 0 || s.linkAll(d) != nil) })
+	if err := s.changeHomes(func([]*dir) []*dir { return homes }); err != nil {
 		return fmt.Errorf("cannot write to %s: %w", home.dir.path, err)
+	}
+	if !slices.Contains(s.homeDirs(), home.dir) {
+		return nil
 	}
 	return s.linkAll(home.dir)
 }
 
+// twins returns the home, and under mirror another whose mutable files are the same. That one stays
+// a home throughout. Reading the files also proves the home sound before any other is overwritten.
+func (s *FS) twins(home *survey, others []*survey) ([]*dir, error) {
+	if s.copies == 1 {
+		return []*dir{home.dir}, nil
+	}
+	want, err := s.digest(home)
+	if err != nil {
+		return nil, err
+	}
+	for _, v := range others {
+		if v.dir.failed() {
+			continue
+		}
+		if got, err := s.digest(v); err == nil && got == want {
+			return []*dir{home.dir, v.dir}, nil
+		}
+	}
+	return []*dir{home.dir}, nil
+}
+
+// digest hashes the names and contents of a directory's mutable files.
+func (s *FS) digest(v *survey) (uint64, error) {
+	hash := xxhash.New()
+	for _, name := range v.mutable() {
+		_, _ = hash.WriteString("/" + name + "/") // it cannot fail
+		err := s.readChunks(v.dir, name, toEnd, func(chunk []byte) error {
+			_, err := hash.Write(chunk)
+			return err
+		})
+		if err != nil {
+			return 0, err
+		}
+	}
+	return hash.Sum64(), nil
+}
+
 // findTable gathers a table's copies, and returns nil if there is none.
-func (s *FS) findTable(name string, home *survey, surveys []*survey) *table {
+func (s *FS) findTable(name string, home *survey, surveys []*survey, untouched bool) *table {
 	var holders []*survey
 	for _, v := range surveys {
-		if _, ok := v.sizes[name]; ok && v.dir.token != "" {
+		if _, ok := v.sizes[name]; ok && v.dir.token != "" && !slices.Contains(v.dir.strays, name) {
 			holders = append(holders, v)
 		}
 	}
-	if _, ok := home.sizes[name]; ok {
+	if _, ok := home.sizes[name]; ok && !untouched {
 		// Stock Pebble may have written this table, under the number of a stray.
 		holders = slices.DeleteFunc(holders, func(v *survey) bool { return v != home && s.differ(name, home, v) })
 	}
@@ -125,11 +176,12 @@ func (s *FS) admit(surveys []*survey) {
 	s.stampMu.Lock()
 	for _, v := range surveys {
 		d := v.dir
-		if d.token == "" {
+		if d.token == "" || len(d.strays) > 0 {
+			d.member.Store(false)
 			d.broken.Store(true)
 		}
 		if d.broken.Load() && slices.Contains(swept, d) {
-			d.token = cmp.Or(d.token, rand.Text())
+			d.token, d.strays = cmp.Or(d.token, rand.Text()), nil
 			joining = append(joining, d)
 		}
 	}

@@ -35,6 +35,8 @@ type stamp struct {
 	// Members hold true copies. A directory that misses an Open is struck off, because Pebble may
 	// then use the number of an unfinished table again.
 	Members []string `json:"members"`
+	// Strays are, by token, such unfinished tables on members that have not been swept.
+	Strays map[string][]string `json:"strays,omitempty"`
 }
 
 func parseStamp(data []byte) (*stamp, error) {
@@ -98,11 +100,14 @@ func (s *FS) writeStamp(d *dir, st stamp) error {
 // nextStamp returns a function that writes the next generation. The caller holds stampMu.
 func (s *FS) nextStamp(homes []*dir) func(*dir) error {
 	s.generation = max(s.generation+1, time.Now().UnixMicro())
-	next := stamp{Version: stampVersion, Store: s.store, Generation: s.generation}
+	next := stamp{Version: stampVersion, Store: s.store, Generation: s.generation, Strays: map[string][]string{}}
 	tokens := map[*dir]string{}
 	for _, d := range s.allDirs() {
 		if tokens[d] = d.token; d.token != "" {
 			next.Members = append(next.Members, d.token)
+		}
+		if len(d.strays) > 0 {
+			next.Strays[d.token] = d.strays
 		}
 	}
 	for _, d := range homes {
