@@ -3,17 +3,19 @@ package stripe
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 )
 
 var (
-	raceIOPS  = flag.Int("race-iops", 48, "the reads a second that a drive allows in BenchmarkRace")
-	raceFlags = flag.String("race-flags", "--store-size 1MiB --table-size 64KiB --value-size 256 --warmup 20s --duration 20s", "flags for allocd bench in BenchmarkRace")
+	raceIOPS = flag.Int("race-iops", 32, "the reads a second that a drive allows in BenchmarkRace")
+	// A table must span the stripe, as real ones do. ext4 starts smaller ones on only some of the drives.
+	raceFlags = flag.String("race-flags", "--store-size 4MiB --value-size 512 --duration 20s", "flags for allocd bench in BenchmarkRace")
 )
 
 const (
@@ -27,8 +29,8 @@ const (
 type raceResult struct {
 	EventsPerSecond float64 `json:"events_per_second"`
 	P99MS           float64 `json:"p99_ms"`
-	ReadsPerEvent   float64 `json:"reads_per_event"`
 	cpu             float64 // the share of the measurement in which the guest's CPU was not idle
+	driveReads      []int   // a second, on each drive
 }
 
 // BenchmarkRace runs "allocd bench" in a guest, on a real LVM stripe and on separate drives with the
@@ -42,21 +44,21 @@ func BenchmarkRace(b *testing.B) {
 
 	full := *raceIOPS
 	for _, scenario := range []struct {
-		name, keys string
+		name, args string
 		iops       [raceDrives]int
 	}{
-		{"uniform", "uniform", [...]int{full, full, full, full}},
-		{"zipf", "zipf", [...]int{full, full, full, full}},
-		{"slow", "zipf", [...]int{full, full, full, full / 4}},
+		{"uniform", "--keys uniform --warmup 15s", [...]int{full, full, full, full}},
+		{"zipf", "--keys zipf --warmup 15s", [...]int{full, full, full, full}},
+		{"slow", "--keys zipf --warmup 40s", [...]int{full, full, full, full / 4}},
 	} {
 		b.Run(scenario.name, func(b *testing.B) {
 			for drive := range 2 * raceDrives {
 				reads := scenario.iops[drive%raceDrives]
 				must(b, m.Throttle(b.Context(), drive, reads, writesPerRead*reads))
 			}
-			b.Run("stripe", m.race("--dir /mnt/stripe --placement one-disk --keys "+scenario.keys))
+			b.Run("stripe", m.race("--dir /mnt/stripe --placement one-disk "+scenario.args))
 			for _, placement := range []string{"one-disk", "round-robin", "even", "spread", "mirror"} {
-				b.Run(placement, m.race(separate+" --placement "+placement+" --keys "+scenario.keys))
+				b.Run(placement, m.race(separate+" --placement "+placement+" "+scenario.args))
 			}
 		})
 	}
@@ -67,6 +69,7 @@ func (m machine) race(args string) func(*testing.B) {
 		var runs []raceResult
 		for b.Loop() {
 			runs = append(runs, m.bench(b, fmt.Sprintf("--seed %d %s %s", len(runs)+1, args, *raceFlags)))
+			b.Logf("%+v", runs[len(runs)-1])
 		}
 		slices.SortFunc(runs, func(a, b raceResult) int { return cmp.Compare(a.EventsPerSecond, b.EventsPerSecond) })
 		middle := runs[(len(runs)-1)/2]
@@ -75,27 +78,38 @@ func (m machine) race(args string) func(*testing.B) {
 		b.ReportMetric(runs[0].EventsPerSecond, "min")
 		b.ReportMetric(runs[len(runs)-1].EventsPerSecond, "max")
 		b.ReportMetric(middle.P99MS, "p99-ms")
-		b.ReportMetric(middle.EventsPerSecond*middle.ReadsPerEvent, "reads/s")
 		b.ReportMetric(100*middle.cpu, "%cpu")
 	}
 }
 
-// bench runs "allocd bench" once, and notes the guest's uptime and idle time as it reports progress.
+// bench runs "allocd bench" once. Each line of its progress is stamped with the guest's uptime, its
+// idle ticks and each drive's reads, to tell whether the drives or the CPU set the pace.
 func (m machine) bench(b *testing.B, args string) raceResult {
-	progress := m.sh(b, "allocd bench --json "+args+` 2>&1 >/tmp/json |
-		while read -r line; do read -r times </proc/uptime; echo "$times $line"; done`)
+	progress := m.sh(b, "allocd bench --json "+args+` 2>&1 >/tmp/json | while read -r line; do
+		read -r up _ </proc/uptime
+		read -r _ _ _ _ idle waiting _ </proc/stat
+		printf '%s %s ' $up $((idle + waiting))
+		for drive in /sys/block/vd?; do read -r reads _ <$drive/stat; printf '%s ' $reads; done
+		echo "$line"
+	done`)
+	stamp := func(phase string) (fields [2 + 2*raceDrives]float64) {
+		line := strings.NewReader(regexp.MustCompile(`.*: ` + phase).FindString(progress))
+		for i := range fields {
+			if _, err := fmt.Fscan(line, &fields[i]); err != nil {
+				b.Fatalf("allocd bench never got to %s:\n%s", phase, progress)
+			}
+		}
+		return fields
+	}
+	start, end := stamp("measuring"), stamp("checking")
+	perSecond := func(field int) float64 { return (end[field] - start[field]) / (end[0] - start[0]) }
+
 	var answer struct{ Results []raceResult }
-	err := json.Unmarshal([]byte(m.sh(b, "cat /tmp/json")), &answer)
-	var up, idle [2]float64
-	for i, phase := range []string{"measuring", "checking"} {
-		line := regexp.MustCompile(`.*: ` + phase).FindString(progress)
-		_, scanErr := fmt.Sscan(line, &up[i], &idle[i])
-		err = errors.Join(err, scanErr)
-	}
-	if err != nil {
-		b.Fatalf("%v\n%s", err, progress)
-	}
+	must(b, json.Unmarshal([]byte(m.sh(b, "cat /tmp/json")), &answer))
 	result := answer.Results[0]
-	result.cpu = 1 - (idle[1]-idle[0])/(up[1]-up[0])
+	result.cpu = 1 - perSecond(1)/100
+	for drive := range 2 * raceDrives {
+		result.driveReads = append(result.driveReads, int(math.Round(perSecond(2+drive))))
+	}
 	return result
 }
