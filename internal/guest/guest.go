@@ -163,11 +163,13 @@ func (g *Guest) Output(ctx context.Context, script string) (string, error) {
 	return strings.TrimSpace(result.Stdout), err
 }
 
-// Throttle limits a drive's reads and writes a second. Zero lifts a limit.
+// Throttle limits a drive's reads and writes a second. Zero lifts a limit. As on a cloud volume,
+// unused requests can be saved up: a second's worth, since QEMU's own tenth is next to none at low limits.
 func (g *Guest) Throttle(ctx context.Context, drive, reads, writes int) error {
 	return g.control(ctx, "block_set_io_throttle", map[string]any{
 		"device": fmt.Sprintf("drive%d", drive),
 		"iops":   0, "iops_rd": reads, "iops_wr": writes,
+		"iops_rd_max": reads, "iops_wr_max": writes,
 		"bps": 0, "bps_rd": 0, "bps_wr": 0,
 	})
 }
