@@ -35,7 +35,7 @@ func drawCharts(dir string, all map[string]results) error {
 // placementsChart has a panel of bars for each scenario, all on one scale.
 func placementsChart(panels []scenario, all map[string]results) []byte {
 	const left, top, panelWidth, barRoom, rowHeight = 136.0, 110.0, 248.0, 186.0, 30.0
-	placements := bench.Placements()
+	placements := charted()
 	bottom := top + rowHeight*float64(len(placements))
 	s := newSVG(880, bottom+42, "Events per second, by placement",
 		fmt.Sprintf("Eight Pebble stores on four disks of %s IOPS. Bars are medians; thin lines span the runs.", grouped(diskIOPS)))

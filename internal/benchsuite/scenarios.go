@@ -32,6 +32,11 @@ type scenario struct {
 	targets     func(results) []target
 }
 
+// charted lists the placements that the chart compares.
+func charted() []bench.Placement {
+	return []bench.Placement{bench.Random, bench.RoundRobin, bench.Even, bench.Spread, bench.Mirror}
+}
+
 func scenarios() []scenario {
 	const (
 		oneDisk, random, roundRobin, leastLoad = bench.OneDisk, bench.Random, bench.RoundRobin, bench.LeastLoad
@@ -42,7 +47,7 @@ func scenarios() []scenario {
 		oneTenth   = allWell - diskIOPS + diskIOPS/10
 	)
 	return []scenario{{
-		name: "uniform", title: "Uniform keys", placements: bench.Placements(), iops: allWell,
+		name: "uniform", title: "Uniform keys", placements: append(charted(), oneDisk), iops: allWell,
 		adjust: func(t *trial) { t.Keys = bench.Uniform },
 		targets: func(r results) []target {
 			return []target{
@@ -53,13 +58,13 @@ func scenarios() []scenario {
 		},
 	}, {
 		name: "neighbour", title: "Uniform keys; another process keeps 16 reads in flight on one disk",
-		placements: []bench.Placement{roundRobin, leastLoad, even, spread, mirror},
+		placements: []bench.Placement{roundRobin, leastLoad},
 		adjust:     func(t *trial) { t.Keys, t.neighbour = bench.Uniform, true },
 		targets: func(r results) []target {
 			return []target{times("least-load / round-robin", r.ratio(leastLoad, roundRobin), 1.5)}
 		},
 	}, {
-		name: "zipf", title: "Zipf keys", placements: bench.Placements(), iops: allWell,
+		name: "zipf", title: "Zipf keys", placements: charted(), iops: allWell,
 		adjust:  func(*trial) {},
 		targets: func(r results) []target { return skewTargets(r, allWell) },
 	}, {
@@ -70,7 +75,7 @@ func scenarios() []scenario {
 			return []target{times("mean of least-load / mean of round-robin", over(mean(r.rates(leastLoad)), mean(r.rates(roundRobin))), 1.1)}
 		},
 	}, {
-		name: "slow-disk", title: "Zipf keys, one disk at 1/4 speed", placements: bench.Placements(), iops: oneQuarter,
+		name: "slow-disk", title: "Zipf keys, one disk at 1/4 speed", placements: charted(), iops: oneQuarter,
 		adjust: func(t *trial) {
 			t.disks[diskCount-1].Limits = slowed(4)
 			if slices.Contains([]bench.Placement{even, spread, mirror}, t.Placement) { // the others never change
@@ -102,7 +107,7 @@ func scenarios() []scenario {
 		},
 	}, {
 		name: "write-heavy", title: "Zipf keys, 2 KiB values, nine writes in ten blind, disks of 4 MiB/s",
-		placements: []bench.Placement{roundRobin, even, spread, mirror},
+		placements: []bench.Placement{roundRobin, spread, mirror},
 		adjust: func(t *trial) {
 			t.StoreSize, t.TableSize, t.ValueSize, t.ReadPercent = 8<<20, 512<<10, 2<<10, 10
 			t.Warmup, t.Duration = 15*time.Second, 30*time.Second // until the compactions' backlog is steady
@@ -143,7 +148,7 @@ func scenarios() []scenario {
 		},
 	}, {
 		name: "large", title: "Zipf keys, ten times the data, tables of 4 MiB", iops: allWell,
-		placements: []bench.Placement{roundRobin, even, spread},
+		placements: []bench.Placement{roundRobin, spread},
 		adjust: func(t *trial) {
 			t.StoreSize, t.TableSize = 10*t.StoreSize, 4<<20
 			t.Warmup, t.Duration = 10*time.Second, 40*time.Second // long enough for flushes and compactions

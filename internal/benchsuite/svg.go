@@ -14,11 +14,11 @@ const style = `
 text{font:13px -apple-system,"Segoe UI",Helvetica,Arial,sans-serif;fill:#1f2328}
 .card{fill:#fff;stroke:#d1d9e0}.title{font-size:18px;font-weight:600}.strong{font-weight:600}.quiet{fill:#59636e;font-size:12px}
 .grid{stroke:#e4e8ec}.rule{stroke:#59636e;stroke-dasharray:4 4;fill:none}.range{stroke:#1f2328;stroke-opacity:.55;stroke-width:1.5}
-.one-disk,.random,.round-robin,.least-load{color:#8c959f}.even{color:#c9820a}.spread{color:#1f6feb}.mirror{color:#12966b}
+.random,.round-robin{color:#8c959f}.even{color:#c9820a}.spread{color:#1f6feb}.mirror{color:#12966b}
 .bar{fill:currentColor}.line{fill:none;stroke:currentColor;stroke-width:2.5;stroke-linejoin:round}
 @media (prefers-color-scheme:dark){
 text{fill:#e6edf3}.card{fill:#0d1117;stroke:#3d444d}.quiet{fill:#9ea7b3}.grid{stroke:#252b33}.rule{stroke:#9ea7b3}.range{stroke:#e6edf3}
-.one-disk,.random,.round-robin,.least-load{color:#768390}.even{color:#d9a032}.spread{color:#4493f8}.mirror{color:#2fbf8f}}
+.random,.round-robin{color:#768390}.even{color:#d9a032}.spread{color:#4493f8}.mirror{color:#2fbf8f}}
 `
 
 type svg struct{ strings.Builder }
