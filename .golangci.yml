@@ -32,6 +32,10 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      # It cannot see that a generic type's methods are called through a generic interface.
+      - path: ^statebackend/(copier|heap|heapmap|kv|kvmap|ttl)\.go$
+        linters: [unused]
 formatters:
   enable:
     - gofmt

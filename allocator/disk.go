@@ -214,9 +214,9 @@ func (a *Allocator) change(m *mount, apply func()) {
 	if wasPresent && !d.present() {
 		d.goneSince = time.Now()
 	}
-	switch state := d.state(); {
-	case state == was:
-	case state == Healthy:
+	switch state := d.state(); state {
+	case was:
+	case Healthy:
 		a.log.Info("disk is healthy", "disk", m.path, "id", d.ID, "device", cmp.Or(m.device, "unknown"))
 	default:
 		a.log.Warn("disk takes no new leases", "disk", m.path, "state", state, "reason", d.reason())

@@ -62,7 +62,7 @@ func (r *reader) Prefetch(offset, length int64) error {
 func (r *reader) Read(p []byte) (int, error) {
 	n, err := r.ReadAt(p, r.position)
 	r.position += int64(n)
-	if n > 0 && err == io.EOF {
+	if n > 0 && errors.Is(err, io.EOF) {
 		err = nil
 	}
 	return n, err

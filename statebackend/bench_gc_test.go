@@ -20,7 +20,7 @@ func arrive(latencies []time.Duration, handle func()) {
 	began := time.Now()
 	for i := range latencies {
 		due := time.Duration(i) * arrivalGap
-		for time.Since(began) < due { //nolint:revive // a sleep is too coarse
+		for time.Since(began) < due {
 		}
 		handle()
 		latencies[i] = time.Since(began) - due

@@ -16,7 +16,7 @@ func releaseCommand() *cobra.Command {
 		Long: `End leases by id, and delete their directories.
 
 A task that still holds one is told to stop, and its directory goes when it lets go of the lock.`,
-		Args:  cobra.MinimumNArgs(1),
+		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			daemon, err := c.open()
 			if err != nil {

@@ -151,7 +151,7 @@ func TestReleasedRoutesAndFields(t *testing.T) {
 func TestReleasedFlinkOptionsAndCommandOutput(t *testing.T) {
 	var names []string
 	for dir, pattern := range map[string]string{
-		"flink/src": `\bkey\("([^"]+)"\)`, "internal/cli": jsonKey, "internal/demo": jsonKey, "internal/bench": jsonKey,
+		"flink/src": `(?:PREFIX = |PREFIX \+ |ConfigOption<String> \w+ = \w+\()"([^"]+)"`, "internal/cli": jsonKey, "internal/demo": jsonKey, "internal/bench": jsonKey,
 		"internal/checkpointcmd": jsonKey, "internal/version": jsonKey,
 	} {
 		before, tree := len(names), os.DirFS(filepath.Join(testenv.ModuleRoot(), dir))

@@ -141,7 +141,7 @@ func TestACorruptTableIsAnErrorAndIsNotStored(t *testing.T) {
 		check(f.Close())
 	}
 	var err error
-	for _, err = range values.All() { //nolint:revive // only the last error matters
+	for _, err = range values.All() {
 	}
 	_, checkpointErr := s.Checkpoint(t.Context(), 2, nil)
 	if !errors.Is(err, sb.ErrFailed) || !errors.Is(checkpointErr, sb.ErrFailed) {

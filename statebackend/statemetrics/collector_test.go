@@ -34,7 +34,7 @@ func TestMetricsFollowTheLatestStoreOfASlot(t *testing.T) {
 	stopOld()
 
 	values := must(statebackend.NewValue(store, "values", statebackend.Int(), statebackend.Int()))
-	for key := 0; values.Set(key, 0) == nil; key++ { //nolint:revive // until the budget is full
+	for key := 0; values.Set(key, 0) == nil; key++ {
 	}
 	part := must(must(store.Checkpoint(t.Context(), 1, nil)).Wait(t.Context()))
 

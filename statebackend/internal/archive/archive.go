@@ -171,7 +171,7 @@ func (s *summer) Read(p []byte) (int, error) {
 	n, err := s.r.Read(p)
 	_, _ = s.digest.Write(p[:n])
 	s.size += int64(n)
-	if err != io.EOF { //nolint:errorlint // a wrapped EOF is a failure, not the end
+	if err != io.EOF { // a wrapped EOF is a failure, not the end
 		s.err = err
 	}
 	return n, err
