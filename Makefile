@@ -17,6 +17,6 @@ lint:
 # TEST_STRICT turns a test that would skip for want of a component into a failure.
 test: setup
 	$(MAKE) lint
-	TEST_STRICT=1 go test -race -timeout 15m ./...
+	TEST_STRICT=1 go test -race -p 3 -timeout 15m ./...
 
 include $(wildcard mk/*.mk)
