@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,7 +48,7 @@ func Run(ctx context.Context, c Config) (result Result, err error) {
 	c.report("starting the daemon", "")
 	leases, stop, err := startDaemon(ctx, c, leased)
 	if err != nil {
-		return result, fmt.Errorf("start the daemon: %w", err)
+		return result, fmt.Errorf("start the daemon: %w", cmp.Or(context.Cause(ctx), err))
 	}
 	defer stop()
 	if c.Placement == LeastLoad {
