@@ -45,7 +45,7 @@ func (a *Allocator) start(ctx context.Context, disks []DiskConfig) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout+a.config.DiskTimeout)
 	defer cancel()
 	if err := a.journal.Sync(ctx); err != nil {
-		return a.dataDirError(err)
+		return fmt.Errorf("cannot write to the data directory %s: %w", a.config.DataDir, err)
 	}
 	for path, outcome := range settled {
 		select {

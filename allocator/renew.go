@@ -13,9 +13,8 @@ func (a *Allocator) Heartbeat(id string, epoch *uint64, report []DirIO) (Lease, 
 	}
 	now := time.Now()
 	// If a crash loses either of the last two changes, the lease only looks less deletable.
-	changed := a.renew(l, now)
-	changed = a.takeReport(l, report, now) || changed
-	if changed || !l.Heard {
+	changed := a.takeReport(l, report, now)
+	if a.renew(l, now) || changed || !l.Heard {
 		l.Heard = true
 		a.save(l)
 	}

@@ -56,7 +56,7 @@ func (a *Allocator) sweep(now time.Time, elapsed time.Duration) {
 		} else if l.state != Active && a.ages(l) {
 			l.idle += elapsed
 		}
-		if l.counted.isNew || l.counted.state != l.state {
+		if l.counted.state != l.state || (l.counted.isNew && now.Sub(l.taken) >= newFor) {
 			a.recount(l, now)
 		}
 

@@ -98,7 +98,12 @@ func (c *cluster) replaceTaskManagers(count int, more config) {
 
 func (c *cluster) start(class string) *jvm {
 	dir := c.t.TempDir()
-	text, err := json.Marshal(c.config) // JSON is YAML
+	settings := c.config
+	if strings.HasSuffix(class, "Entrypoint") {
+		// Only then does the scheduler send a retry to the slot that has its local copy.
+		settings = settings.with(config{"execution.state-recovery.from-local": "true"})
+	}
+	text, err := json.Marshal(settings) // JSON is YAML
 	must(c.t, err)
 	must(c.t, os.WriteFile(filepath.Join(dir, "config.yaml"), text, 0o600))
 	return c.java(c.t, []string{c.plugin}, class, "--configDir", dir)

@@ -246,17 +246,13 @@ func (s suite) daemonRestart(t *testing.T) {
 func (s suite) failedDisk(t *testing.T) {
 	disks := rigtest.New(t, 2, rig.Spec{Size: 2 << 30})
 	n := startNode(t, disks.Paths())
-	j := s.count(t, config{option + "address": n.Addr, "parallelism.default": "2"}).awaitRunning()
+	j := s.count(t, config{option + "address": n.Addr, "parallelism.default": "2", "restart-strategy.fixed-delay.attempts": "10"}).awaitRunning()
 	j.checkpoint()
 
 	must(t, disks.Disks[0].Fail())
-	await(t, "the daemon sees the fault", func() bool {
-		return slices.ContainsFunc(n.leases(t), func(lease client.Lease) bool { return lease.Dirs[0].State != "healthy" })
-	})
-	j.failOnce() // the job is too small to need the disk by itself
-	if got := len(stores(n.disks[1], j.id)); got != 2 {
-		t.Errorf("the good disk holds %d stores, want both", got)
-	}
+	testenv.Eventually(t, "the daemon sees the fault", func() bool { return strings.Contains(n.Log(), "disk takes no new leases") })
+	j.failOnce() // the job is so small that it may not need the disk by itself
+	await(t, "the good disk holds both stores", func() bool { return len(stores(n.disks[1], j.id)) == 2 && j.subtasksRun() })
 	j.finishExactly(true)
 }
 

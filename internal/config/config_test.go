@@ -63,7 +63,7 @@ func TestShippedExampleHoweverItIsSaved(t *testing.T) {
 		t.Fatalf("got %+v, %v", want, err)
 	}
 	utf16 := "\xff\xfe" + strings.Join(strings.Split(full, ""), "\x00") + "\x00"
-	for _, saved := range []string{"\ufeff" + full, strings.ReplaceAll(full, "\n", "  \r\n"), utf16, "---\n" + full + "---\n", strings.TrimSpace(full)} {
+	for _, saved := range []string{"\ufeff" + full, strings.ReplaceAll(full, "\n", "  \r\n"), utf16, strings.NewReplacer(": ", ":\u00a0", "\n  ", "\n\u00a0\u00a0").Replace(full), "---\n" + full + "---\n", strings.TrimSpace(full)} {
 		if got, _, err := load(t, saved, nil); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%.30q: got %+v, %v", saved, got, err)
 		}
@@ -89,6 +89,7 @@ func TestMistakesNameThemselves(t *testing.T) {
 		"dirs:\n- {path: /a, bandwidth: '1,5 GB'}": "with a unit",
 		"dirs:\n- {path: /a, iops: lots}":          `"lots" is not a positive whole number`,
 		"zk:\n  connect: a":                        "plain values",
+		"```yaml\ngrace: 1s\n```":                  "Markdown fence",
 		"just words":                               `"key: value"`,
 		"dirs:\n\t- /a":                            "line 2",
 		"grace: 1s\n---\ngrace: 2s":                "one YAML document",

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -26,6 +27,13 @@ func (c *Config) applyFile(path string, settings *pflag.FlagSet) error {
 }
 
 func (c *Config) applyYAML(text []byte, settings *pflag.FlagSet) error {
+	// Text that is pasted from a web page has no-break spaces where YAML needs plain ones.
+	text = regexp.MustCompile(`(?m)(^|[:-])[ \x{a0}]+`).ReplaceAllFunc(text, func(gap []byte) []byte {
+		return bytes.ReplaceAll(gap, []byte("\u00a0"), []byte(" "))
+	})
+	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("```")) {
+		return errors.New("it starts with a Markdown fence; remove the lines of backticks")
+	}
 	var document, another yaml.Node
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
