@@ -15,6 +15,8 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/allocd/allocd/allocator"
+	"github.com/allocd/allocd/internal/rig"
+	"github.com/allocd/allocd/internal/rig/rigtest"
 )
 
 // inParallel has 16 clients do count operations, and returns how many they did a second.
@@ -41,11 +43,19 @@ func median[T float64 | time.Duration](values []T) T {
 }
 
 // BenchmarkDurableGrants compares grants over HTTP with the least that any durable grant must do.
-// The two take turns on the file system of $TMPDIR.
+// The two take turns on one file system, which also has the data directory.
 func BenchmarkDurableGrants(b *testing.B) {
+	b.Run("tmpdir", func(b *testing.B) { compareGrants(b, b.TempDir()) })
+	b.Run("throttled", func(b *testing.B) {
+		compareGrants(b, rigtest.New(b, 1, rig.Spec{Size: 2 << 30, Limits: rig.Limits{IOPS: 1000}}).Paths()[0])
+	})
+}
+
+func compareGrants(b *testing.B, root string) {
 	const batch = 1000
-	n := startNode(b, []string{b.TempDir()}, "--max-leases", "10000000")
-	bare := b.TempDir()
+	n := startNode(b, []string{filepath.Join(root, "disk")}, "--data-dir", filepath.Join(root, "data"), "--max-leases", "10000000")
+	bare := filepath.Join(root, "bare")
+	must(b, os.Mkdir(bare, 0o700))
 	var grants, mkdirs, ratios []float64
 	for round := 0; b.Loop(); round++ {
 		mkdirs = append(mkdirs, inParallel(b, batch, func(i int) error {
