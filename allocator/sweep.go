@@ -15,6 +15,7 @@ const (
 	tick = 500 * time.Millisecond
 	// minSweepGap keeps a storm of releases from turning into a storm of sweeps.
 	minSweepGap = 20 * time.Millisecond
+	manyLeases  = 2000
 	maxChores   = 32
 	maxBackoff  = 30 * time.Second
 )
@@ -30,6 +31,9 @@ func (a *Allocator) sweepLoop() {
 			return
 		case <-ticker.C:
 			a.measure()
+			if time.Since(last) < a.sweepGap() {
+				continue
+			}
 		case <-a.sweepNow:
 			time.Sleep(minSweepGap)
 		}
@@ -37,6 +41,16 @@ func (a *Allocator) sweepLoop() {
 		a.sweep(now, now.Sub(last))
 		last = now
 	}
+}
+
+// sweepGap has a node with very many leases sweep at every other tick, since a sweep visits them all.
+func (a *Allocator) sweepGap() time.Duration {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.leases) < manyLeases {
+		return 0
+	}
+	return tick * 3 / 2
 }
 
 // sweep ages the leases and starts the work that has come due. Grace is counted tick by tick, not

@@ -79,8 +79,6 @@ func (s *store) options(fail func(error)) *pebble.Options {
 			DataCorruption: func(info pebble.DataCorruptionInfo) { fail(info.Details) },
 		},
 	}
-	// Pebble adds a compaction for each GiB of backlog, which a store of this size would never have.
-	options.Experimental.CompactionDebtConcurrency, options.Experimental.L0CompactionConcurrency = uint64(2*table), 2
 	for level := range options.Levels {
 		options.TargetFileSizes[level] = table
 		options.Levels[level].FilterPolicy = bloom.FilterPolicy(10)
