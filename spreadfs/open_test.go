@@ -169,6 +169,7 @@ func TestOpenGivesUpOnAHungDisk(t *testing.T) {
 	l := filled(t, 3, 2)
 	synctest.Test(t, func(t *testing.T) {
 		thaw := make(chan struct{})
+		defer synctest.Wait() // what was stuck must end before the directories are removed
 		defer close(thaw)
 		l.inject(func(_ string, disk int, _ string) error {
 			if disk == 0 {

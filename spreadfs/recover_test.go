@@ -95,6 +95,7 @@ func TestSlowReadsDoNotPileUpOnADiskThatHangs(t *testing.T) {
 		l := filled(t, 2, 2)
 		s := openStore(t, l.options(2))
 		hung, thaw := make(chan struct{}, 100), make(chan struct{})
+		defer synctest.Wait() // what was stuck must end before the directories are removed
 		defer close(thaw)
 		l.inject(func(op string, disk int, _ string) error {
 			if op == "read" && disk == 0 {
@@ -117,6 +118,7 @@ func TestCloseGivesUpOnAHomeThatHangsInAMove(t *testing.T) {
 		l := filled(t, 3, 1)
 		s := openStore(t, l.options(1))
 		thaw := make(chan struct{})
+		defer synctest.Wait() // what was stuck must end before the directories are removed
 		defer close(thaw)
 		l.inject(func(op string, disk int, _ string) error {
 			if disk == 0 && slices.Contains([]string{"rename", "sync"}, op) {
