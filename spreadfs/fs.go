@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -58,6 +59,8 @@ type FS struct {
 	detach  func()
 
 	moves, hedges, failovers atomic.Uint64
+
+	random *rand.Rand // guarded by mu
 }
 
 var _ vfs.FS = (*FS)(nil)

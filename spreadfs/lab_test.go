@@ -71,7 +71,7 @@ func (l *lab) dirs(order ...int) []Dir {
 }
 
 func (l *lab) options(copies int, order ...int) Options {
-	return Options{Dirs: l.dirs(order...), Copies: copies, Base: l, MoveRate: 1 << 30, Logger: slog.New(slog.DiscardHandler)}
+	return Options{seed: 1, Dirs: l.dirs(order...), Copies: copies, Base: l, MoveRate: 1 << 30, Logger: slog.New(slog.DiscardHandler)}
 }
 
 func openStore(t testing.TB, o Options) *FS {

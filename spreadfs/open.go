@@ -36,7 +36,8 @@ func open(ctx context.Context, options Options) (*FS, error) {
 		return nil, err
 	}
 	s := &FS{
-		base: o.Base, log: o.Logger, copies: o.Copies, even: o.Even, timeout: o.Timeout, leased: o.leased,
+		random: newTieBreaker(o.seed),
+		base:   o.Base, log: o.Logger, copies: o.Copies, even: o.Even, timeout: o.Timeout, leased: o.leased,
 		limiter:  rate.NewLimiter(rate.Limit(o.MoveRate), chunkSize),
 		started:  time.Now(),
 		tables:   map[string]*table{},

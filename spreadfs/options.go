@@ -54,6 +54,9 @@ type Options struct {
 
 	// leased says that the directories have one owner, so an older store in them is obsolete.
 	leased bool
+
+	// seed makes the ties in placement fall the same way each time, unless it is zero.
+	seed uint64
 }
 
 // checked returns the options with their defaults filled in.

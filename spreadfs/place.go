@@ -1,6 +1,7 @@
 package spreadfs
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -42,6 +43,10 @@ func (s *FS) Advise(dirs []Dir) error {
 	s.dirs.Store(&known)
 	s.advisedAt = time.Now()
 	return nil
+}
+
+func newTieBreaker(seed uint64) *rand.Rand {
+	return rand.New(rand.NewPCG(cmp.Or(seed, rand.Uint64()), 0))
 }
 
 // room is the space that tables may take in d. The rest is for the homes' files.
@@ -141,7 +146,7 @@ func (s *FS) place(draft *draft, tried []*dir) *dir {
 	if len(draft.dirs) == 0 {
 		least = desperate
 	}
-	i := l.place(it, least, rand.Float64)
+	i := l.place(it, least, s.random.Float64)
 	if i < 0 {
 		return nil
 	}
