@@ -1,6 +1,8 @@
 # Programs that the tests need and the system lacks are installed here.
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/allocd
 export PATH := $(PATH):$(TOOLS)/golangci-lint/bin
+# The linter caches findings with their paths. Those of another checkout would match no exclusion here.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 
 .PHONY: build setup lint test
 
