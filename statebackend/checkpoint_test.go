@@ -204,7 +204,7 @@ func TestACheckpointCountsOnlyWithEveryPart(t *testing.T) {
 		save(stores[1], 1)
 		save(stores[0], 2)
 		equal(t, keptIDs(config.Checkpoints), []uint64{1})
-		refused(t, sb.Verify(t.Context(), config.Checkpoints, "default", "default", 2), sb.ErrNoCheckpoint, "1 of its 2 parts")
+		refused(t, sb.VerifyCheckpoint(t.Context(), config.Checkpoints, "default", "default", 2), sb.ErrNoCheckpoint, "1 of its 2 parts")
 
 		// The next attempt must not complete 2 with the first attempt's part.
 		stores = openSlots(t, config, 2)
@@ -230,7 +230,7 @@ func TestARestartSparesACheckpointThatCompletesMeanwhile(t *testing.T) {
 		return nil
 	}}
 	open(t, config)
-	check(sb.Verify(t.Context(), store, "default", "default", 2))
+	check(sb.VerifyCheckpoint(t.Context(), store, "default", "default", 2))
 }
 
 func TestPeersCompleteTogether(t *testing.T) {
@@ -247,7 +247,7 @@ func TestPeersCompleteTogether(t *testing.T) {
 	save(b, 2)
 	save(a, 3)
 	save(a, 4)
-	id, next, err := sb.Latest(t.Context(), config.Checkpoints, "default", "a")
+	id, next, err := sb.LatestCheckpoint(t.Context(), config.Checkpoints, "default", "a")
 	equal(t, []any{id, next, err}, []any{uint64(2), uint64(5), nil})
 	equal(t, keptIDs(config.Checkpoints), []uint64{2, 2})
 	equal(t, as("a", "b").Restored().ID, 2)

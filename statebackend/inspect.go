@@ -23,7 +23,7 @@ type CheckpointInfo struct {
 	Bytes int64     `json:"bytes"`
 	Time  time.Time `json:"time"`
 	// Problem names a manifest that cannot be read, or a file that is missing or of the wrong size.
-	// Only Verify reads the files.
+	// Only VerifyCheckpoint reads the files.
 	Problem string     `json:"problem,omitempty"`
 	Parts   []PartInfo `json:"parts"`
 }
@@ -92,8 +92,8 @@ func ListCheckpoints(ctx context.Context, store checkpoint.Store) ([]CheckpointI
 	return infos, nil
 }
 
-// Inspect describes one checkpoint, complete or not.
-func Inspect(ctx context.Context, store checkpoint.Store, job, operator string, id uint64) (CheckpointInfo, error) {
+// InspectCheckpoint describes one checkpoint, complete or not.
+func InspectCheckpoint(ctx context.Context, store checkpoint.Store, job, operator string, id uint64) (CheckpointInfo, error) {
 	catalog, err := archive.New(store, job, operator).Scan(ctx)
 	if err != nil {
 		return CheckpointInfo{}, err
@@ -137,9 +137,9 @@ func describeCheckpoint(ctx context.Context, catalog *archive.Catalog, c archive
 	return info, err
 }
 
-// Verify reads all of an operator's checkpoint and compares it with its checksums. The error
-// matches ErrNoCheckpoint or ErrCorrupt if the checkpoint is at fault.
-func Verify(ctx context.Context, store checkpoint.Store, job, operator string, id uint64) error {
+// VerifyCheckpoint reads all of an operator's checkpoint and compares it with its checksums. The
+// error matches ErrNoCheckpoint or ErrCorrupt if the checkpoint is at fault.
+func VerifyCheckpoint(ctx context.Context, store checkpoint.Store, job, operator string, id uint64) error {
 	catalog, err := archive.New(store, job, operator).Scan(ctx)
 	if err == nil {
 		_, err = verify(ctx, catalog, id)
@@ -165,12 +165,12 @@ func verify(ctx context.Context, catalog *archive.Catalog, id uint64) (peers []s
 	return parts[0].Peers, nil
 }
 
-// Latest returns the newest checkpoint that passes Verify for an operator and its peers, or 0 if
-// there is none yet, and an id above any that has been used.
+// LatestCheckpoint returns the newest checkpoint that passes VerifyCheckpoint for an operator and
+// its peers, or 0 if there is none yet, and an id above any that has been used.
 //
 // A slot that falls back from a corrupt part does so alone. If the slots share one source, call
-// Latest once, before any starts, and give each the result as Config.RestoreID.
-func Latest(ctx context.Context, store checkpoint.Store, job, operator string) (id, nextID uint64, err error) {
+// LatestCheckpoint once, before any starts, and give each the result as Config.RestoreID.
+func LatestCheckpoint(ctx context.Context, store checkpoint.Store, job, operator string) (id, nextID uint64, err error) {
 	catalog, err := archive.New(store, job, operator).Scan(ctx)
 	if err != nil {
 		return 0, 0, err
@@ -181,7 +181,7 @@ func Latest(ctx context.Context, store checkpoint.Store, job, operator string) (
 		nextID = max(nextID, c.ID+1)
 		peers, err := verify(ctx, catalog, c.ID)
 		for i := 0; err == nil && i < len(peers); i++ {
-			err = Verify(ctx, store, job, peers[i], c.ID)
+			err = VerifyCheckpoint(ctx, store, job, peers[i], c.ID)
 		}
 		switch {
 		case err == nil:

@@ -47,7 +47,7 @@ func TestALostLeaseStopsWritesAndItsNextHolderReusesTheFiles(t *testing.T) {
 		check(counts.Set(0, 0))
 		v, l, m := words(s, "words"), numbers(s), pairs(s)
 		part := save(s, 1)
-		check(sb.Verify(t.Context(), config.Checkpoints, "job", "op", 1))
+		check(sb.VerifyCheckpoint(t.Context(), config.Checkpoints, "job", "op", 1))
 		if config.Engine != nil {
 			testenv.Eventually(t, "an IO report", func() bool { return must(c.Leases(t.Context()))[0].Dirs[0].StoredBytes > 0 })
 		}

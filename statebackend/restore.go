@@ -27,7 +27,7 @@ type Restored struct {
 	// Offsets has the offset of each slot that took the checkpoint.
 	Offsets [][]byte
 	// Skipped says why each newer checkpoint could not be restored. Log these. Other slots may have
-	// restored one of them: see Latest.
+	// restored one of them: see LatestCheckpoint.
 	Skipped []error
 	// FetchedBytes came from the checkpoint store, and ReusedBytes from the local directory.
 	FetchedBytes, ReusedBytes int64

@@ -43,8 +43,8 @@ func TestACorruptCheckpointFallsBackToTheOneBefore(t *testing.T) {
 				if writeObject(store, name, damaged); damaged == nil {
 					check(store.Delete(t.Context(), name))
 				}
-				refused(t, sb.Verify(t.Context(), store, "default", "default", 2), sb.ErrCorrupt, name)
-				id, _, err := sb.Latest(t.Context(), store, "default", "default")
+				refused(t, sb.VerifyCheckpoint(t.Context(), store, "default", "default", 2), sb.ErrCorrupt, name)
+				id, _, err := sb.LatestCheckpoint(t.Context(), store, "default", "default")
 				equal(t, must(id, err), 1)
 
 				s = open(t, elsewhere(t, config))
@@ -84,7 +84,7 @@ func TestOpenNeverStartsEmptyOrOlderByMistake(t *testing.T) {
 
 	writeObject(store, second, bytes.Replace(readObject(store, second), []byte(`"version":1`), []byte(`"version":2`), 1))
 	refused(t, errOf(sb.Open(t.Context(), config)), nil, "format version 2", "upgrade")
-	if problem := must(sb.Inspect(t.Context(), store, "default", "default", 2)).Problem; !strings.Contains(problem, "version 2") {
+	if problem := must(sb.InspectCheckpoint(t.Context(), store, "default", "default", 2)).Problem; !strings.Contains(problem, "version 2") {
 		t.Fatalf("the problem is %q", problem)
 	}
 
@@ -170,7 +170,7 @@ func TestOldFilesGoLocallyAndFromTheStore(t *testing.T) {
 		equal(t, keptIDs(config.Checkpoints), []uint64{39, 40})
 		var needed, local int64
 		for _, info := range must(sb.ListCheckpoints(t.Context(), config.Checkpoints)) {
-			check(sb.Verify(t.Context(), config.Checkpoints, info.Job, info.Operator, info.ID))
+			check(sb.VerifyCheckpoint(t.Context(), config.Checkpoints, info.Job, info.Operator, info.ID))
 			needed += info.Bytes
 		}
 		for _, path := range localFiles(config.Dir, ".sst", ".state") {

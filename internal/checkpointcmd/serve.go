@@ -22,7 +22,7 @@ import (
 
 func serveCommand() *cobra.Command {
 	rules := access.Options{Listen: []string{checkpoint.DefaultAddr}}
-	limits := checkpoint.Limits{PerCheckpoint: checkpoint.DefaultPerCheckpoint, Total: checkpoint.DefaultTotal}
+	limits := checkpoint.NewMemory(checkpoint.Limits{}).Limits() // the defaults
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run a coordinator that keeps checkpoints in its memory",
@@ -38,7 +38,7 @@ and end with this process.`,
 			server.Public = func(r *http.Request) bool { return r.URL.Path == "/healthz" }
 			memory := checkpoint.NewMemory(limits)
 			log.Info("keeping checkpoints in memory", "max_checkpoint", size(limits.PerCheckpoint), "max_total", size(limits.Total))
-			err = server.Serve(cmd.Context(), routes(memory, limits))
+			err = server.Serve(cmd.Context(), routes(memory))
 			log.Info("stopped", "dropped", size(memory.Used()))
 			return err
 		},
@@ -49,14 +49,14 @@ and end with this process.`,
 	return cmd
 }
 
-func routes(memory *checkpoint.Memory, limits checkpoint.Limits) http.Handler {
+func routes(memory *checkpoint.Memory) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "allocd"}))
 	metric := promauto.With(registry)
 	metric.NewGaugeFunc(prometheus.GaugeOpts{Name: "allocd_coordinator_used_bytes", Help: "Bytes of checkpoints and uploads in memory."},
 		func() float64 { return float64(memory.Used()) })
 	metric.NewGauge(prometheus.GaugeOpts{Name: "allocd_coordinator_limit_bytes", Help: "The most that may be in memory."}).
-		Set(float64(limits.Total))
+		Set(float64(memory.Limits().Total))
 	requests := metric.NewCounterVec(prometheus.CounterOpts{
 		Name: "allocd_coordinator_requests_total", Help: "Requests by method and status; 413 and 507 are uploads over a limit.",
 	}, []string{"method", "code"})

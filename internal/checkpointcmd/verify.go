@@ -62,10 +62,10 @@ func verifyCommand() *cobra.Command {
 
 func verify(ctx context.Context, store checkpoint.Store, c statebackend.CheckpointInfo) verdict {
 	v := verdict{Job: c.Job, Operator: c.Operator, ID: c.ID, Result: sound}
-	err := statebackend.Verify(ctx, store, c.Job, c.Operator, c.ID)
+	err := statebackend.VerifyCheckpoint(ctx, store, c.Job, c.Operator, c.ID)
 	if errors.Is(err, statebackend.ErrCorrupt) {
 		// A running job may have retired it meanwhile, and then its files are rightly gone.
-		if _, again := statebackend.Inspect(ctx, store, c.Job, c.Operator, c.ID); errors.Is(again, statebackend.ErrNoCheckpoint) {
+		if _, again := statebackend.InspectCheckpoint(ctx, store, c.Job, c.Operator, c.ID); errors.Is(again, statebackend.ErrNoCheckpoint) {
 			err = again
 		}
 	}

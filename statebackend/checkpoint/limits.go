@@ -6,18 +6,13 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// The limits of a [Memory] unless it is given others.
-const (
-	DefaultPerCheckpoint = 256 << 20
-	DefaultTotal         = 1 << 30
-)
-
 // Limits caps a [Memory], in bytes. Zero means the default, and a negative figure means no cap.
 type Limits struct {
-	// PerCheckpoint caps the objects under one "chk-<id>" folder, from all slots together.
+	// PerCheckpoint caps the objects under one "chk-<id>" folder, from all slots together. The
+	// default is 256 MiB.
 	PerCheckpoint int64
 	// Total caps everything held, uploads in progress included. It needs room for the checkpoints
-	// that are kept and for one more. An object counts as at least 256 bytes.
+	// that are kept and for one more. An object counts as at least 256 bytes. The default is 1 GiB.
 	Total int64
 }
 

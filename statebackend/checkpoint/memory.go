@@ -42,10 +42,13 @@ type blob struct {
 
 // NewMemory returns an empty store.
 func NewMemory(limits Limits) *Memory {
-	limits.PerCheckpoint = cmp.Or(limits.PerCheckpoint, DefaultPerCheckpoint)
-	limits.Total = cmp.Or(limits.Total, DefaultTotal)
+	limits.PerCheckpoint = cmp.Or(limits.PerCheckpoint, 256<<20)
+	limits.Total = cmp.Or(limits.Total, 1<<30)
 	return &Memory{limits: limits, objects: map[string]*blob{}, checkpoints: map[string]int64{}}
 }
+
+// Limits returns the caps, with the defaults filled in.
+func (m *Memory) Limits() Limits { return m.limits }
 
 // Used returns the bytes that count against [Limits.Total].
 func (m *Memory) Used() int64 {
