@@ -104,9 +104,3 @@ type upload struct {
 	began    time.Time
 	pause    time.Duration
 }
-
-func (s *Store) count(update func(*Stats)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	update(&s.stats)
-}

@@ -8,9 +8,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/allocd/allocd/statebackend/internal/archive"
 	"github.com/allocd/allocd/statebackend/internal/engine"
 )
 
@@ -153,78 +151,4 @@ func (s *Store) leaseErr() error {
 	default:
 		return nil
 	}
-}
-
-// Stats describes a store at one moment.
-type Stats struct {
-	Job, Operator string
-	Slot          int
-	// Engine is "heap" or "pebble".
-	Engine string
-	// StateBytes estimates the state's size: in memory for the heap, on disk for Pebble.
-	StateBytes int64
-	// Budget is that of the Config, and may be nil.
-	Budget *Budget
-
-	// Checkpoints and FailedCheckpoints count this slot's parts since Open.
-	Checkpoints, FailedCheckpoints int64
-	// FailedCleanups counts the times that old checkpoints could not be deleted. The next
-	// checkpoint tries again.
-	FailedCleanups int64
-	UploadedBytes  int64
-
-	// These describe the latest part that was stored. Pause is how long Checkpoint took to return.
-	LastID                  uint64
-	LastTime                time.Time
-	LastBytes               int64
-	LastPause, LastDuration time.Duration
-}
-
-// Stats is safe to call from any goroutine, even after Close.
-func (s *Store) Stats() Stats {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	stats := s.stats
-	stats.StateBytes = s.heapBytes.Load()
-	if s.db != nil {
-		stats.StateBytes = s.db.Size()
-	}
-	return stats
-}
-
-// schema is what a Pebble store without checkpoints knows of itself, under the unused state id 0.
-type schema struct {
-	Slot   int             `json:"slot"`
-	Slots  int             `json:"slots"`
-	States []archive.State `json:"states"`
-}
-
-const schemaKey = "\x00\x00schema"
-
-func (s *Store) saveSchema() error {
-	if s.db == nil || s.config.Checkpoints != nil {
-		return nil
-	}
-	data, err := archive.Seal(schema{s.config.Slot, s.config.Slots, s.describeStates()})
-	if err != nil {
-		return err
-	}
-	return s.db.Set([]byte(schemaKey), data)
-}
-
-func (s *Store) loadSchema() error {
-	data, ok, err := s.db.Get([]byte(schemaKey))
-	if !ok {
-		return err
-	}
-	var saved schema
-	if err := archive.Unseal(data, &saved); err != nil {
-		return fmt.Errorf("the list of states in %s: %w", s.config.Dir, err)
-	}
-	if saved.Slot != s.config.Slot || saved.Slots != s.config.Slots {
-		return fmt.Errorf("%s holds slot %d of %d, not slot %d of %d; only a checkpoint can be rescaled",
-			s.config.Dir, saved.Slot, saved.Slots, s.config.Slot, s.config.Slots)
-	}
-	s.adopt(saved.States)
-	return nil
 }

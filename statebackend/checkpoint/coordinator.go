@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/allocd/allocd/internal/rest"
-	"github.com/allocd/allocd/statebackend/checkpoint/internal/objname"
 	"github.com/allocd/allocd/statebackend/checkpoint/internal/stall"
+	"github.com/allocd/allocd/statebackend/internal/objname"
 )
 
 // The protocol between a coordinator and a Remote.

@@ -15,7 +15,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/allocd/allocd/statebackend/checkpoint/internal/objname"
+	"github.com/allocd/allocd/statebackend/internal/contextio"
+	"github.com/allocd/allocd/statebackend/internal/objname"
 )
 
 const (
@@ -50,7 +51,7 @@ func (d *Dir) Put(ctx context.Context, name string, r io.Reader) error {
 	defer root.Close()
 
 	upload := path.Join(uploadsDir, rand.Text())
-	err = writeUpload(root, upload, contextReader{ctx, r})
+	err = writeUpload(root, upload, contextio.Reader(ctx, r))
 	if err == nil {
 		err = publish(root, upload, name)
 	}

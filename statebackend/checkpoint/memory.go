@@ -12,7 +12,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/allocd/allocd/statebackend/checkpoint/internal/objname"
+	"github.com/allocd/allocd/statebackend/internal/contextio"
+	"github.com/allocd/allocd/statebackend/internal/objname"
 )
 
 const (
@@ -63,7 +64,7 @@ func (m *Memory) Put(ctx context.Context, name string, r io.Reader) error {
 		return err
 	}
 	upload := &blob{name: name, checkpoint: objname.Checkpoint(name)}
-	err := m.receive(upload, contextReader{ctx, r})
+	err := m.receive(upload, contextio.Reader(ctx, r))
 
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -13,8 +13,9 @@ import (
 	"strings"
 
 	"github.com/allocd/allocd/internal/rest"
-	"github.com/allocd/allocd/statebackend/checkpoint/internal/objname"
 	"github.com/allocd/allocd/statebackend/checkpoint/internal/stall"
+	"github.com/allocd/allocd/statebackend/internal/contextio"
+	"github.com/allocd/allocd/statebackend/internal/objname"
 )
 
 // DefaultAddr is where "allocd checkpoint serve" listens unless told otherwise.
@@ -74,7 +75,7 @@ func (c *Remote) Put(ctx context.Context, name string, r io.Reader) error {
 		body.CloseWithError(errAnswered)
 		answered <- err
 	}()
-	source := &sourceReader{r: watch.Upload(contextReader{ctx, r})}
+	source := &sourceReader{r: watch.Upload(contextio.Reader(ctx, r))}
 	_, copyErr := io.Copy(pipe, source)
 	pipe.CloseWithError(copyErr)
 	return c.failed(ctx, "write", name, cmp.Or(source.err, <-answered, copyErr))

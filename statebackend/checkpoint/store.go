@@ -48,17 +48,4 @@ type Object struct {
 	Size int64  `json:"size"`
 }
 
-// contextReader stops a copy when its context ends.
-type contextReader struct {
-	ctx context.Context
-	r   io.Reader
-}
-
-func (c contextReader) Read(p []byte) (int, error) {
-	if err := c.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return c.r.Read(p)
-}
-
 func byName(a, b Object) int { return strings.Compare(a.Name, b.Name) }

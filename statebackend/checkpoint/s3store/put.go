@@ -11,8 +11,8 @@ import (
 
 	"github.com/minio/minio-go/v7"
 
-	"github.com/allocd/allocd/statebackend/checkpoint/internal/objname"
 	"github.com/allocd/allocd/statebackend/checkpoint/internal/stall"
+	"github.com/allocd/allocd/statebackend/internal/objname"
 )
 
 const (

@@ -26,8 +26,8 @@ import (
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 
 	"github.com/allocd/allocd/statebackend/checkpoint"
-	"github.com/allocd/allocd/statebackend/checkpoint/internal/objname"
 	"github.com/allocd/allocd/statebackend/checkpoint/internal/stall"
+	"github.com/allocd/allocd/statebackend/internal/objname"
 )
 
 // Config names a bucket and says how to reach it.

@@ -8,17 +8,18 @@
 package archive
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"strings"
 
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/allocd/allocd/statebackend/checkpoint"
+	"github.com/allocd/allocd/statebackend/internal/contextio"
 )
 
 // Transfers is how many objects move at once.
@@ -89,7 +90,7 @@ func (a Archive) Commit(ctx context.Context, m *Manifest) error {
 	if len(data) > maxManifest {
 		return fmt.Errorf("the manifest has %d bytes, over the limit of %d", len(data), maxManifest)
 	}
-	_, err = a.Put(ctx, File{Object: manifestName(m.ID, m.Slot, m.Slots)}, strings.NewReader(string(data)))
+	_, err = a.Put(ctx, File{Object: manifestName(m.ID, m.Slot, m.Slots)}, bytes.NewReader(data))
 	return err
 }
 
@@ -138,7 +139,7 @@ func (a Archive) manifest(ctx context.Context, n name) (m *Manifest, err error) 
 // Check passes r to use, which may be nil, and then compares all of r with f. A failure to read is
 // not corruption, and corruption explains whatever use made of it, so errors rank in that order.
 func Check(ctx context.Context, f File, r io.Reader, use func(io.Reader) error) error {
-	in := &summer{r: io.LimitReader(contextReader{ctx, r}, f.Size+1), digest: xxhash.New()}
+	in := &summer{r: io.LimitReader(contextio.Reader(ctx, r), f.Size+1), digest: xxhash.New()}
 	var useErr error
 	if use != nil {
 		useErr = use(in)
@@ -175,16 +176,4 @@ func (s *summer) Read(p []byte) (int, error) {
 		s.err = err
 	}
 	return n, err
-}
-
-type contextReader struct {
-	ctx context.Context
-	r   io.Reader
-}
-
-func (c contextReader) Read(p []byte) (int, error) {
-	if err := c.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return c.r.Read(p)
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/allocd/allocd/statebackend/internal/objname"
 )
 
 func FuzzRecords(f *testing.F) {
@@ -69,7 +71,7 @@ func FuzzNames(f *testing.F) {
 	f.Add("shared/3.slot-1-of-2.run.000004.sst")
 	f.Add("chk-01/slot-0-of-2.json")
 	f.Fuzz(func(t *testing.T, text string) {
-		if folder := folderOf(text); !isSegment(folder) || len(folder) > 100 || strings.HasPrefix(folder, "chk-") {
+		if folder := folderOf(text); !objname.ValidSegment(folder) || len(folder) > 100 || strings.HasPrefix(folder, "chk-") {
 			t.Fatalf("bad folder %q", folder)
 		}
 		if n, ok := parseName(text); ok && (strings.Count(text, "/") != 1 || n.slot >= n.slots) {

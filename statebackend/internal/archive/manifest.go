@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/allocd/allocd/statebackend/internal/objname"
 )
 
 const (
@@ -112,7 +114,7 @@ func parseManifest(data []byte) (*Manifest, error) {
 	for _, f := range m.Files {
 		// These become paths, so they must not lead anywhere else.
 		folder, object, _ := strings.Cut(f.Object, "/")
-		if !isSegment(f.Name) || !isSegment(folder) || !isSegment(object) || f.Size < 0 {
+		if !objname.ValidSegment(f.Name) || !objname.ValidSegment(folder) || !objname.ValidSegment(object) || f.Size < 0 {
 			return nil, corrupt("it lists a bad file %q at %q", f.Name, f.Object)
 		}
 	}

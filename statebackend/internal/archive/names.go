@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/allocd/allocd/statebackend/internal/objname"
 )
 
 const (
@@ -15,10 +17,6 @@ const (
 
 func isPlain(r rune) bool {
 	return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || r == '-' || r == '_'
-}
-
-func isSegment(s string) bool {
-	return s != "" && s != "." && s != ".." && !strings.ContainsFunc(s, func(r rune) bool { return !isPlain(r) && r != '.' })
 }
 
 // folderOf gives any text a folder of its own. Plain text is its own name. Other text gets a
@@ -71,7 +69,7 @@ func parseName(object string) (n name, ok bool) {
 		n.manifest, ok = true, object == manifestName(n.id, n.slot, n.slots)
 	} else if _, err := fmt.Sscanf(file, fileFormat, &n.id, &n.slot, &n.slots); err == nil {
 		n.shared = folder == sharedFolder
-		ok = isSegment(file) && (n.shared || folder == checkpointFolder(n.id))
+		ok = objname.ValidSegment(file) && (n.shared || folder == checkpointFolder(n.id))
 	}
 	return n, ok && n.id > 0 && n.slot >= 0 && n.slot < n.slots && n.slots <= MaxSlots
 }

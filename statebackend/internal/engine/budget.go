@@ -46,9 +46,6 @@ func (b *Budget) Refuse() { b.refusals.Add(1) }
 // Refusals returns how often memory was refused.
 func (b *Budget) Refusals() int64 { return b.refusals.Load() }
 
-// Reserved returns the bytes that are spoken for, in use or not.
-func (b *Budget) Reserved() int64 { return b.reserved.Load() }
-
 // Used estimates the bytes in use.
 func (b *Budget) Used() int64 {
 	b.mu.Lock()

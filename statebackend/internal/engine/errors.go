@@ -2,7 +2,8 @@ package engine
 
 import (
 	"errors"
-	"fmt"
+
+	"github.com/dustin/go-humanize"
 )
 
 // Package statebackend exports and describes these.
@@ -12,9 +13,4 @@ var (
 )
 
 // Size formats a number of bytes for an error.
-func Size(bytes int64) string {
-	if bytes < 1<<20 {
-		return fmt.Sprintf("%d bytes", bytes)
-	}
-	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
-}
+func Size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
