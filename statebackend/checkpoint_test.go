@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -216,21 +218,110 @@ func TestACheckpointCountsOnlyWithEveryPart(t *testing.T) {
 	})
 }
 
-func TestARestartSparesACheckpointThatCompletesMeanwhile(t *testing.T) {
+// afterDelete calls a hook after each object has gone.
+type afterDelete struct {
+	checkpoint.Store
+	hook func(name string)
+}
+
+func (s afterDelete) Delete(ctx context.Context, name string) error {
+	defer s.hook(name)
+	return s.Store.Delete(ctx, name)
+}
+
+// halfwayToTwo returns the config of slot 0, which has stored its part of checkpoint 2, and a call
+// that has slot 1 complete 2 and so retire 1.
+func halfwayToTwo(t *testing.T) (_ sb.Config, complete func()) {
 	config := heapConfig()
-	config.Keep = 1
-	store, stores := config.Checkpoints, openSlots(t, config, 2)
+	config.Keep, config.Slots = 1, 2
+	stores := openSlots(t, config, 2)
 	save(stores[0], 1)
 	save(stores[1], 1)
 	save(stores[0], 2)
-	config.Slots, config.Checkpoints = 2, hookedStore{store, func(_ context.Context, op, name string) error {
-		if op == "delete" && strings.HasSuffix(name, "chk-2/slot-0-of-2.json") {
-			save(stores[1], 2) // which retires 1
+	return config, sync.OnceFunc(func() { save(stores[1], 2) })
+}
+
+func TestARestartRestoresACheckpointThatCompletesMeanwhile(t *testing.T) {
+	for _, moment := range []string{"get default/default/chk-1/slot-0-of-2.json", "delete default/default/chk-2/slot-0-of-2.json"} {
+		config, complete := halfwayToTwo(t)
+		config.Checkpoints = hookedStore{config.Checkpoints, func(_ context.Context, op, name string) error {
+			if op+" "+name == moment {
+				complete()
+			}
+			return nil
+		}}
+		restored := open(t, config).Restored()
+		equal(t, []uint64{restored.ID, restored.NextID}, []uint64{2, 3})
+	}
+}
+
+func TestACancelledRestartSparesACheckpointThatCompletesMeanwhile(t *testing.T) {
+	config, complete := halfwayToTwo(t)
+	store := config.Checkpoints
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	config.Checkpoints = afterDelete{hookedStore{store, func(_ context.Context, op, _ string) error {
+		if op == "delete" {
+			complete()
+		}
+		return nil
+	}}, func(string) { cancel() }}
+	refused(t, errOf(sb.Open(ctx, config)), context.Canceled)
+	equal(t, keptIDs(store), []uint64{2})
+}
+
+func TestAnOperatorThatHasLeftTheJobHoldsNoCheckpointBack(t *testing.T) {
+	config := heapConfig()
+	config.Operator, config.Peers = "a", []string{"gone"}
+	s := open(t, config)
+	want := fill(s, 3, "v")
+	save(s, 1) // and the other operator's parts are not in, or have been deleted
+	config.Peers = nil
+	equal(t, restoredWords(t, config), want)
+	equal(t, open(t, config).Restored().NextID, 2)
+}
+
+func TestTheDefaultNamesFindTheirCheckpoints(t *testing.T) {
+	config := heapConfig()
+	save(open(t, config), 1)
+	id, _, err := sb.LatestCheckpoint(t.Context(), config.Checkpoints, config.Job, config.Operator)
+	equal(t, must(id, err), 1)
+	check(sb.VerifyCheckpoint(t.Context(), config.Checkpoints, "", "", 1))
+	equal(t, must(sb.InspectCheckpoint(t.Context(), config.Checkpoints, "", "", 1)).Job, "default")
+}
+
+// lostReply stores an object, and then reports a failure.
+type lostReply struct {
+	checkpoint.Store
+	name string
+}
+
+func (s lostReply) Put(ctx context.Context, name string, r io.Reader) error {
+	if err := s.Store.Put(ctx, name, r); err != nil || name != s.name {
+		return err
+	}
+	return errors.New("the reply was lost")
+}
+
+func TestAPartWhoseReplyIsLostMayRetireTheFilesBeforeIt(t *testing.T) {
+	config := pebbleConfig(t)
+	config.Keep, config.Slots, config.Budget = 1, 2, nil
+	store := config.Checkpoints
+	other := open(t, elsewhere(t, config))
+	config.Slot, config.Checkpoints = 1, hookedStore{lostReply{store, "default/default/chk-2/slot-1-of-2.json"}, func(_ context.Context, op, name string) error {
+		if op == "put" && strings.HasSuffix(name, "chk-3/slot-1-of-2.json") {
+			save(other, 2)
 		}
 		return nil
 	}}
-	open(t, config)
-	check(sb.VerifyCheckpoint(t.Context(), store, "default", "default", 2))
+	s := open(t, config)
+	check(words(s, "words").Set("a", "v"))
+	save(s, 1)
+	save(other, 1)
+	refused(t, errOf(must(s.PortableCheckpoint(t.Context(), 2, nil)).Wait(t.Context())), nil, "lost")
+	save(s, 3)
+	save(other, 3)
+	check(sb.VerifyCheckpoint(t.Context(), store, "default", "default", 3))
 }
 
 func TestPeersCompleteTogether(t *testing.T) {

@@ -66,7 +66,7 @@ func (c Config) resolve() (Config, error) {
 		c.Dir, c.Slot = lease.Path, lease.Slot
 		c.Job, c.Operator = cmp.Or(c.Job, lease.Job), cmp.Or(c.Operator, lease.Operator)
 	}
-	c.Job, c.Operator = cmp.Or(c.Job, "default"), cmp.Or(c.Operator, "default")
+	c.Job, c.Operator = orDefault(c.Job), orDefault(c.Operator)
 	c.Slots, c.Keep = cmp.Or(c.Slots, 1), cmp.Or(c.Keep, 3)
 	c.Peers = slices.DeleteFunc(slices.Clone(c.Peers), func(peer string) bool { return peer == c.Operator })
 	if c.Now == nil {
@@ -93,6 +93,8 @@ func (c Config) resolve() (Config, error) {
 	}
 	return c, nil
 }
+
+func orDefault(name string) string { return cmp.Or(name, "default") }
 
 func checkName(name string) error {
 	const limit = 1024

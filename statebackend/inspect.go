@@ -92,8 +92,10 @@ func ListCheckpoints(ctx context.Context, store checkpoint.Store) ([]CheckpointI
 	return infos, nil
 }
 
-// InspectCheckpoint describes one checkpoint, complete or not.
+// InspectCheckpoint describes one checkpoint, complete or not. Here and in VerifyCheckpoint and
+// LatestCheckpoint, an empty job or operator means "default", as in Config.
 func InspectCheckpoint(ctx context.Context, store checkpoint.Store, job, operator string, id uint64) (CheckpointInfo, error) {
+	job, operator = orDefault(job), orDefault(operator)
 	catalog, err := archive.New(store, job, operator).Scan(ctx)
 	if err != nil {
 		return CheckpointInfo{}, err
@@ -107,10 +109,15 @@ func InspectCheckpoint(ctx context.Context, store checkpoint.Store, job, operato
 	return info, err
 }
 
+// isUnreadable tells a fault of the checkpoint from one of the store that holds it.
+func isUnreadable(err error) bool {
+	return errors.Is(err, ErrCorrupt) || errors.Is(err, archive.ErrNewer)
+}
+
 func describeCheckpoint(ctx context.Context, catalog *archive.Catalog, c archive.Checkpoint) (CheckpointInfo, error) {
 	info := CheckpointInfo{ID: c.ID, Slots: c.Slots, Parts: []PartInfo{}}
 	parts, err := catalog.Archive.Manifests(ctx, c)
-	if errors.Is(err, ErrCorrupt) || errors.Is(err, archive.ErrNewer) {
+	if isUnreadable(err) {
 		info.Problem = err.Error()
 	} else if err != nil {
 		return info, err
@@ -140,6 +147,7 @@ func describeCheckpoint(ctx context.Context, catalog *archive.Catalog, c archive
 // VerifyCheckpoint reads all of an operator's checkpoint and compares it with its checksums. The
 // error matches ErrNoCheckpoint or ErrCorrupt if the checkpoint is at fault.
 func VerifyCheckpoint(ctx context.Context, store checkpoint.Store, job, operator string, id uint64) error {
+	job, operator = orDefault(job), orDefault(operator)
 	catalog, err := archive.New(store, job, operator).Scan(ctx)
 	if err == nil {
 		_, err = verify(ctx, catalog, id)
@@ -151,7 +159,7 @@ func VerifyCheckpoint(ctx context.Context, store checkpoint.Store, job, operator
 }
 
 func verify(ctx context.Context, catalog *archive.Catalog, id uint64) (peers []string, _ error) {
-	parts, err := completeParts(ctx, catalog, id)
+	parts, err := completeParts(ctx, catalog, id, func(string) bool { return false })
 	if err != nil {
 		return nil, err
 	}
@@ -171,6 +179,7 @@ func verify(ctx context.Context, catalog *archive.Catalog, id uint64) (peers []s
 // A slot that falls back from a corrupt part does so alone. If the slots share one source, call
 // LatestCheckpoint once, before any starts, and give each the result as Config.RestoreID.
 func LatestCheckpoint(ctx context.Context, store checkpoint.Store, job, operator string) (id, nextID uint64, err error) {
+	job, operator = orDefault(job), orDefault(operator)
 	catalog, err := archive.New(store, job, operator).Scan(ctx)
 	if err != nil {
 		return 0, 0, err
@@ -196,7 +205,7 @@ func LatestCheckpoint(ctx context.Context, store checkpoint.Store, job, operator
 }
 
 // completeParts returns the manifests of a checkpoint that counts.
-func completeParts(ctx context.Context, catalog *archive.Catalog, id uint64) ([]*archive.Manifest, error) {
+func completeParts(ctx context.Context, catalog *archive.Catalog, id uint64, hasLeft func(peer string) bool) ([]*archive.Manifest, error) {
 	c, ok := catalog.Find(id)
 	if !ok {
 		return nil, fmt.Errorf(`%w; "allocd checkpoint list" shows those that are kept`, ErrNoCheckpoint)
@@ -209,9 +218,10 @@ func completeParts(ctx context.Context, catalog *archive.Catalog, id uint64) ([]
 		return nil, err
 	}
 	// The peers are those of its own time, so adding an operator to a job disowns no checkpoint.
-	complete, err := catalog.Complete(ctx, parts[0].Peers)
+	peers := slices.DeleteFunc(slices.Clone(parts[0].Peers), hasLeft)
+	complete, err := catalog.Complete(ctx, peers)
 	if err == nil && !slices.Contains(complete, id) {
-		err = fmt.Errorf("%w: it lacks parts of the operators %q", ErrNoCheckpoint, parts[0].Peers)
+		err = fmt.Errorf("%w: it lacks parts of the operators %q", ErrNoCheckpoint, peers)
 	}
 	return parts, err
 }

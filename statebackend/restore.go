@@ -19,7 +19,7 @@ import (
 type Restored struct {
 	// ID is the checkpoint's, or 0 if there was none and the store is empty.
 	ID uint64
-	// NextID is the lowest id that the next checkpoint may have.
+	// NextID is the lowest id that the next checkpoint may have, or 0 without Config.Checkpoints.
 	NextID uint64
 	// Offset is what this slot gave to Checkpoint. After a rescale it is what all the old slots
 	// gave, or nil if they differ.
@@ -36,15 +36,48 @@ type Restored struct {
 // Restored says what Open restored. Do not change its slices.
 func (s *Store) Restored() Restored { return s.restored }
 
+// withdrawEarlierAttempt deletes this slot's parts of incomplete checkpoints, which must not
+// complete together with the parts of this attempt. It comes before the restore, because until then
+// another slot may complete one of them and retire the checkpoint that is being read.
+func (s *Store) withdrawEarlierAttempt(ctx context.Context) error {
+	catalog, err := s.uploads.archive.Scan(ctx)
+	if err != nil {
+		return err
+	}
+	if wanted := s.config.RestoreID; wanted != 0 {
+		// Whoever asks for an incomplete checkpoint may yet bring its other parts.
+		if _, err := s.completeParts(ctx, catalog, wanted); err != nil {
+			return fmt.Errorf("checkpoint %d: %w", wanted, err)
+		}
+	}
+	s.restored.NextID = 1
+	for _, c := range catalog.Checkpoints {
+		if _, err := s.completeParts(ctx, catalog, c.ID); err == nil || isUnreadable(err) {
+			s.restored.NextID = c.ID + 1
+			break
+		} else if !errors.Is(err, ErrNoCheckpoint) {
+			return fmt.Errorf("checkpoint %d: %w", c.ID, err)
+		}
+	}
+	return catalog.Withdraw(ctx, s.uploads.owner(), 0)
+}
+
+// completeParts does not wait for an operator that has left the job.
+func (s *Store) completeParts(ctx context.Context, catalog *archive.Catalog, id uint64) ([]*archive.Manifest, error) {
+	return completeParts(ctx, catalog, id, func(peer string) bool { return !slices.Contains(s.config.Peers, peer) })
+}
+
 func (s *Store) restore(ctx context.Context) error {
+	if err := s.withdrawEarlierAttempt(ctx); err != nil {
+		return err
+	}
 	catalog, err := s.uploads.archive.Scan(ctx)
 	if err != nil {
 		return err
 	}
 	wanted, result := s.config.RestoreID, &s.restored
-	result.NextID = 1
 	for _, c := range catalog.Checkpoints {
-		parts, err := completeParts(ctx, catalog, c.ID)
+		parts, err := s.completeParts(ctx, catalog, c.ID)
 		if errors.Is(err, ErrNoCheckpoint) {
 			continue
 		}
@@ -69,8 +102,7 @@ func (s *Store) restore(ctx context.Context) error {
 		}
 	}
 	if wanted != 0 {
-		_, err := completeParts(ctx, catalog, wanted)
-		return fmt.Errorf("checkpoint %d: %w", wanted, err)
+		return fmt.Errorf("checkpoint %d: %w; it has just been retired", wanted, ErrNoCheckpoint)
 	}
 	if len(result.Skipped) > 0 {
 		return fmt.Errorf("no checkpoint can be restored; to start empty, delete them or use another job name: %w", errors.Join(result.Skipped...))

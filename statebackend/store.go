@@ -74,11 +74,7 @@ func (s *Store) open(ctx context.Context) (err error) {
 	}
 	switch {
 	case config.Checkpoints != nil:
-		if err := s.restore(ctx); err != nil {
-			return err
-		}
-		// An earlier attempt's part must not complete a checkpoint together with the parts of this one.
-		return s.uploads.withdraw(ctx, 0)
+		return s.restore(ctx)
 	case s.workspace != nil:
 		if s.db, err = s.workspace.Start(ctx); err != nil {
 			return err

@@ -93,7 +93,7 @@ func (u *uploader) start(ctx context.Context, job *upload) *Pending {
 			release()
 			if limit, ok := errors.AsType[*checkpoint.LimitError](err); ok && limit.Checkpoint == "" {
 				// Only a checkpoint that completes retires others, so a store full of parts would stay full.
-				_ = u.withdraw(ctx, 0)
+				_ = u.withdraw(ctx)
 			}
 			p.err = fmt.Errorf("checkpoint %d: %w", m.ID, cmp.Or(context.Cause(ctx), err))
 			u.store.count(func(stats *Stats) { stats.FailedCheckpoints++ })
@@ -129,8 +129,12 @@ func (u *uploader) put(ctx context.Context, job *upload) error {
 		u.abandon(ctx, m)
 		return err
 	}
-	// The files stay even if this fails, since the manifest may have arrived all the same.
-	return u.archive.Commit(ctx, m)
+	// The manifest may arrive although this fails. So its files stay, and the next part cannot count
+	// on earlier files that it does not name: retention may take those at any time.
+	if err = u.archive.Commit(ctx, m); err != nil {
+		maps.DeleteFunc(u.base, func(_ string, f archive.File) bool { return !slices.Contains(m.Files, f) })
+	}
+	return err
 }
 
 func (u *uploader) abandon(ctx context.Context, m *archive.Manifest) {
@@ -235,11 +239,11 @@ func (u *uploader) owner() archive.Owner {
 	return archive.Owner{Slot: config.Slot, Slots: config.Slots, Peers: config.Peers, FirstID: u.store.restored.NextID}
 }
 
-// withdraw deletes this slot's parts of incomplete checkpoints, but for so many of the newest.
-func (u *uploader) withdraw(ctx context.Context, spare int) error {
+// withdraw deletes this slot's parts of incomplete checkpoints.
+func (u *uploader) withdraw(ctx context.Context) error {
 	catalog, err := u.archive.Scan(ctx)
 	if err != nil {
 		return err
 	}
-	return catalog.Withdraw(ctx, u.owner(), spare)
+	return catalog.Withdraw(ctx, u.owner(), 0)
 }

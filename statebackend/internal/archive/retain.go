@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 )
 
 // Retire deletes what neither the checkpoints in keep, which are complete, nor later ones need.
@@ -63,6 +64,8 @@ func (c *Catalog) Withdraw(ctx context.Context, owner Owner, spare int) error {
 	return c.deleteUnused(ctx, ours, ours)
 }
 
+const putBackTimeout = 10 * time.Second
+
 // withdrawPart deletes a manifest, and puts it back if the other slots turn out to have completed its
 // checkpoint meanwhile: one of them may have seen that, and retired the one before.
 func (c *Catalog) withdrawPart(ctx context.Context, owner Owner, part name) error {
@@ -71,17 +74,18 @@ func (c *Catalog) withdrawPart(ctx context.Context, owner Owner, part name) erro
 		return err
 	}
 	path := manifestName(part.id, part.slot, part.slots)
-	if err := c.Archive.Delete(ctx, path); err != nil {
-		return err
+	completed := false
+	if err = c.Archive.Delete(ctx, path); err == nil && m != nil {
+		completed, err = c.Archive.completeWith(ctx, part, owner.Peers)
 	}
-	if m != nil {
-		completed, err := c.Archive.completeWith(ctx, part, owner.Peers)
-		if completed || err != nil {
-			return errors.Join(err, c.Archive.Commit(ctx, m))
-		}
+	if m != nil && (completed || err != nil) {
+		// Giving up here could leave no complete checkpoint at all.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), putBackTimeout)
+		defer cancel()
+		return errors.Join(err, c.Archive.Commit(ctx, m))
 	}
 	delete(c.objects, path)
-	return nil
+	return err
 }
 
 // completeWith reports whether a checkpoint would be complete with one more part.
