@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"strings"
 )
 
 // Codec turns keys or values into bytes and back. Its functions must be safe for concurrent use.
@@ -25,6 +26,7 @@ type Codec[T any] struct {
 	Size func(v T) int
 
 	problem error // why the codec cannot work, to be told when a state opens
+	exact   bool  // every key decodes as itself, so a write need not check that
 }
 
 // String is the codec for strings. Any bytes will do, UTF-8 or not.
@@ -34,6 +36,7 @@ func String() Codec[string] {
 		Append: func(dst []byte, v string) ([]byte, error) { return append(dst, v...), nil },
 		Decode: func(src []byte) (string, error) { return string(src), nil },
 		Size:   func(v string) int { return len(v) },
+		exact:  true,
 	}
 }
 
@@ -66,6 +69,7 @@ func integer[T int | int64 | uint64](name string) Codec[T] {
 			n, err := decodeWord(src)
 			return T(n), err
 		},
+		exact: true,
 	}
 }
 
@@ -98,15 +102,17 @@ func Bool() Codec[bool] {
 }
 
 // Fixed is the codec for what encoding/binary handles: sized numbers, and arrays and structs of them
-// with exported fields. Its Name includes T's; after renaming T, set Name to what it was.
+// with exported fields. Its Name spells out the fields, so a state refuses a T whose fields have
+// changed. After only renaming a field, set Name to what it was.
 func Fixed[T any]() Codec[T] {
 	t := reflect.TypeFor[T]()
 	var unfit error
-	if !isBinary(t) {
+	layout, ok := binaryLayout(t)
+	if !ok {
 		unfit = fmt.Errorf("the Fixed codec cannot hold %v: use sized numbers (int64, not int) in exported fields, or the JSON codec", t)
 	}
 	return Codec[T]{
-		Name: fmt.Sprintf("fixed(%v)", t),
+		Name: "fixed(" + layout + ")",
 		Append: func(dst []byte, v T) ([]byte, error) {
 			if unfit != nil {
 				return dst, unfit
@@ -123,7 +129,32 @@ func Fixed[T any]() Codec[T] {
 			}
 			return v, err
 		},
-	}.withProblem(unfit)
+		problem: unfit,
+		exact:   true,
+	}
+}
+
+// binaryLayout describes the bytes of a t, and reports whether encoding/binary can both write and
+// read one.
+func binaryLayout(t reflect.Type) (string, bool) {
+	switch t.Kind() {
+	case reflect.Array:
+		element, ok := binaryLayout(t.Elem())
+		return fmt.Sprintf("[%d]%s", t.Len(), element), ok
+	case reflect.Struct:
+		var fields []string
+		for field := range t.Fields() {
+			layout, ok := binaryLayout(field.Type)
+			if !ok || !field.IsExported() {
+				return "", false
+			}
+			fields = append(fields, field.Name+" "+layout)
+		}
+		return "{" + strings.Join(fields, "; ") + "}", true
+	case reflect.Int, reflect.Uint, reflect.Uintptr:
+		return "", false
+	}
+	return t.Kind().String(), isScalar(t)
 }
 
 // JSON is the codec for what encoding/json handles; what that leaves out, a restore loses. Fields
@@ -140,11 +171,6 @@ func JSON[T any]() Codec[T] {
 			return v, err
 		},
 	}
-}
-
-func (c Codec[T]) withProblem(err error) Codec[T] {
-	c.problem = err
-	return c
 }
 
 func (c Codec[T]) check() error {

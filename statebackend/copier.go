@@ -114,24 +114,6 @@ func isKey(t reflect.Type) bool {
 	})
 }
 
-// isBinary reports whether encoding/binary can both write and read a t.
-func isBinary(t reflect.Type) bool {
-	switch t.Kind() {
-	case reflect.Array:
-		return isBinary(t.Elem())
-	case reflect.Struct:
-		for field := range t.Fields() {
-			if !field.IsExported() || !isBinary(field.Type) {
-				return false
-			}
-		}
-		return true
-	case reflect.Int, reflect.Uint, reflect.Uintptr:
-		return false
-	}
-	return isScalar(t)
-}
-
 // isTransparent reports whether reflection can reach all of a t, with no risk of a cycle.
 func isTransparent(t reflect.Type, outer []reflect.Type) bool {
 	if isImmutable(t) {

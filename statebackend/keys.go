@@ -94,6 +94,16 @@ func (c *keyCoder[K]) admit(key K) (K, error) {
 	return decodeSame(c.codec, c.scratch, key)
 }
 
+// encodeWritten is encodeOwned for an engine that holds bytes, where keys that encode alike would
+// share a value.
+func (c *keyCoder[K]) encodeWritten(key K) ([]byte, error) {
+	record, err := c.encodeOwned(key)
+	if err == nil && !c.codec.exact {
+		_, err = decodeSame(c.codec, c.scratch, key)
+	}
+	return record, err
+}
+
 // decodeSame returns key as decoded from its encoding. The copy lets go of any larger string that
 // key was cut from, and proves that a restore will find the key again.
 func decodeSame[K comparable](codec Codec[K], encoded []byte, key K) (K, error) {

@@ -93,7 +93,7 @@ func (t *kvValues[K, V]) get(key K) (value V, ok bool, err error) {
 }
 
 func (t *kvValues[K, V]) set(key K, value V) error {
-	record, err := t.keys.encodeOwned(key)
+	record, err := t.keys.encodeWritten(key)
 	if err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func (t *kvValues[K, V]) each(visit func(K, V) error) error {
 type kvLists[K comparable, V any] struct{ kvValues[K, []V] }
 
 func (t *kvLists[K, V]) add(key K, values []V) error {
-	record, err := t.keys.encodeOwned(key)
+	record, err := t.keys.encodeWritten(key)
 	if err != nil {
 		return err
 	}

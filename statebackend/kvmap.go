@@ -1,8 +1,6 @@
 package statebackend
 
-import (
-	"cmp"
-)
+import "cmp"
 
 // kvMaps keeps each map entry as a record of its own.
 //
@@ -44,7 +42,10 @@ func (t *kvMaps[K, M, V]) get(key K, mapKey M) (value V, ok bool, err error) {
 }
 
 func (t *kvMaps[K, M, V]) set(key K, mapKey M, value V) error {
-	record, prefix, err := t.recordOf(t.keys.encodeOwned, key, mapKey)
+	record, prefix, err := t.recordOf(t.keys.encodeWritten, key, mapKey)
+	if err == nil && !t.mapKeys.exact {
+		_, err = decodeSame(t.mapKeys, record[len(prefix):], mapKey)
+	}
 	if err != nil {
 		return err
 	}

@@ -227,7 +227,6 @@ func TestBadStatesAndConfigsAreRefused(t *testing.T) {
 	refused(t, errOf(sb.NewValue(s, "x", sb.Int(), sb.Fixed[struct{ N int }]())), nil, "int64, not int")
 	refused(t, errOf(sb.NewValue(s, "x", sb.Int(), sb.Fixed[struct{ n int64 }]())), nil, "exported")
 	refused(t, errOf(sb.NewValue(s, "x", sb.Int(), sb.Int(), sb.TTL(0))), nil, "must be positive")
-	refused(t, must(sb.NewValue(s, "lossy", sb.JSON[string](), sb.Int())).Set("\xff", 1), nil, "cannot hold the key")
 	refused(t, errOf(s.Checkpoint(t.Context(), 1, nil)), nil, "set Config.Checkpoints")
 	for advice, config := range map[string]sb.Config{
 		"set Slots": {Slot: 1}, "want 1 to 4096": {Slots: 5000}, "Keep": {Keep: -1}, "holds nothing": {Budget: sb.NewBudget(0)},
@@ -235,6 +234,38 @@ func TestBadStatesAndConfigsAreRefused(t *testing.T) {
 	} {
 		refused(t, errOf(sb.Open(t.Context(), config)), nil, advice)
 	}
+}
+
+// JSON leaves out unexported fields, so all of these keys would share one value.
+func TestAKeyThatItsCodecCannotTellApartIsRefused(t *testing.T) {
+	type user struct{ id int }
+	onEachEngine(t, func(t *testing.T, config sb.Config) {
+		s, lossy := open(t, config), sb.JSON[user]()
+		for _, err := range []error{
+			must(sb.NewValue(s, "value", lossy, sb.Int())).Set(user{id: 1}, 1),
+			must(sb.NewList(s, "list", lossy, sb.Int())).Append(user{id: 1}, 1),
+			must(sb.NewMap(s, "map", lossy, sb.Int(), sb.Int())).Set(user{id: 1}, 1, 1),
+			must(sb.NewMap(s, "map key", sb.Int(), lossy, sb.Int())).Set(1, user{id: 1}, 1),
+			must(sb.NewValue(s, "text", sb.JSON[string](), sb.Int())).Set("\xff", 1),
+		} {
+			refused(t, err, nil, "cannot hold the key")
+		}
+		check(must(sb.NewMap(s, "sound", sb.JSON[string](), sb.JSON[string](), sb.Int())).Set("k", "m", 1))
+	})
+}
+
+func TestAFixedTypeMayChangeItsNameButNotItsLayout(t *testing.T) {
+	type totals struct{ Views, Visitors int64 }
+	type renamed totals
+	config := heapConfig()
+	s := open(t, config)
+	check(must(sb.NewValue(s, "x", sb.Int(), sb.Fixed[totals]())).Set(0, totals{2, 1}))
+	save(s, 1)
+	{
+		type totals struct{ Visitors, Views int64 }
+		refused(t, errOf(sb.NewValue(open(t, config), "x", sb.Int(), sb.Fixed[totals]())), sb.ErrMismatch)
+	}
+	equal(t, collect(t, must(sb.NewValue(open(t, config), "x", sb.Int(), sb.Fixed[renamed]())).All()), map[int]renamed{0: {2, 1}})
 }
 
 func roundTrip[T any](t *testing.T, codec sb.Codec[T], v T, encoded string) {
@@ -253,6 +284,12 @@ func TestEncodingsAndKeyGroupsAreStable(t *testing.T) {
 	roundTrip(t, sb.Bool(), true, "\x01")
 	roundTrip(t, sb.Fixed[struct{ A, B int16 }](), struct{ A, B int16 }{1, 2}, "\x00\x01\x00\x02")
 	roundTrip(t, sb.JSON[[]int](), []int{1}, "[1]")
+	type point struct {
+		At   [2]float32
+		Wait time.Duration
+	}
+	equal(t, []string{sb.String().Name, sb.Bytes().Name, sb.Int().Name, sb.Uint64().Name, sb.Float64().Name, sb.Bool().Name, sb.Fixed[point]().Name, sb.JSON[point]().Name},
+		[]string{"string", "bytes", "int64", "uint64", "float64", "bool", "fixed({At [2]float32; Wait int64})", "json(statebackend_test.point)"})
 	// The published XXH64 of "" is ef46db3751d8e999, and of "a" d24ec4f1a98c6e5b.
 	equal(t, must(sb.SlotOf(sb.String(), "", sb.KeyGroups)), 0x999)
 	equal(t, must(sb.SlotOf(sb.String(), "a", 16)), 0xe)
