@@ -71,10 +71,11 @@ func describe(object types.Object) []string {
 	return lines
 }
 
-// spell leaves out the names of parameters, which may change.
+// spell leaves out the names of parameters and results, which may change. The compiler makes up
+// some of them, such as #rv1.
 func spell(t types.Type) string {
 	text := types.TypeString(t, (*types.Package).Name)
-	return regexp.MustCompile(`(\(|, )[a-z_]\w* `).ReplaceAllString(text, "$1")
+	return regexp.MustCompile(`(\(|, )[a-z_#]\w* `).ReplaceAllString(text, "$1")
 }
 
 // Each flag of "serve" is also a key of the config file and an environment variable.
