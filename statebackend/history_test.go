@@ -11,8 +11,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allocd/allocd/internal/s3test"
 	sb "github.com/allocd/allocd/statebackend"
 	"github.com/allocd/allocd/statebackend/checkpoint"
+	"github.com/allocd/allocd/statebackend/checkpoint/s3store"
 )
 
 // One seeded history of writes, reads, checkpoints, crashes and rescales must give the same results
@@ -37,14 +39,30 @@ func TestHistoryMatchesPlainMaps(t *testing.T) {
 	} {
 		for seed := range uint64(3) {
 			t.Run(fmt.Sprint(name, "/", seed), func(t *testing.T) {
-				h := &history{
-					t: t, rand: rand.New(rand.NewPCG(seed, 1)), root: t.TempDir(), engines: backend.engines, store: backend.store(t),
-					model: model{}, saved: map[uint64]model{},
-				}
-				h.run(4000)
+				runHistory(t, seed, 4000, backend.store(t), backend.engines...)
 			})
 		}
 	}
+}
+
+func TestHistoryMatchesPlainMapsInABucket(t *testing.T) {
+	t.Parallel()
+	server := s3test.Start(t)
+	for name, engine := range map[string]sb.Engine{"heap": nil, "pebble": pebbleEngine()} {
+		t.Run(name, func(t *testing.T) {
+			runHistory(t, 0, 1500, must(s3store.New(s3store.Config{
+				Endpoint: server.Endpoint, Bucket: s3test.Bucket, Prefix: name, AccessKey: s3test.AccessKey, SecretKey: s3test.SecretKey,
+			})), engine)
+		})
+	}
+}
+
+func runHistory(t *testing.T, seed uint64, steps int, store checkpoint.Store, engines ...sb.Engine) {
+	h := &history{
+		t: t, rand: rand.New(rand.NewPCG(seed, 1)), root: t.TempDir(), engines: engines, store: store,
+		model: model{}, saved: map[uint64]model{},
+	}
+	h.run(steps)
 }
 
 const historyTTL = 700

@@ -221,3 +221,38 @@ func TestStoredSamplesRestore(t *testing.T) {
 		equal(t, collect(t, pairs(s).Entries("k")), map[string]int{"m": 3})
 	}
 }
+
+func TestAStoredDirectoryWithoutCheckpointsOpens(t *testing.T) {
+	sample := filepath.Join("testdata", "pebble-kept-v1")
+	config := sb.Config{Engine: pebbleEngine(), Dir: sample, Now: func() time.Time { return time.Unix(1_700_000_000, 0) }}
+	ttl := sb.TTL(time.Hour)
+	if _, err := os.Stat(sample); err != nil && *writeSamples {
+		s := open(t, config)
+		check(errors.Join(words(s, "words", ttl).Set("k", "v"), numbers(s).Append("k", 1, 2), s.Close()))
+	}
+	config = elsewhere(t, config)
+	check(os.CopyFS(config.Dir, os.DirFS(sample)))
+	s := open(t, config)
+	equal(t, must(numbers(s).Get("k")), []int{1, 2}) // first, so only the stored list of states gives its id
+	equal(t, one(words(s, "words", ttl).Get("k")), []string{"v"})
+}
+
+// A job whose folder changed would start empty.
+func TestTheFoldersOfJobsAreStable(t *testing.T) {
+	config := heapConfig()
+	config.Job, config.Operator = "a/b", "count"
+	save(open(t, config), 1)
+	equal(t, filepath.Dir(objects(config.Checkpoints)[0]), "a_b.c14cddc033f64b9dea80ea67/count/chk-1")
+}
+
+func TestOffsetsAfterARescale(t *testing.T) {
+	config := heapConfig()
+	stores := openSlots(t, config, 2)
+	for slot, s := range stores {
+		must(must(s.Checkpoint(t.Context(), 1, []byte{byte(slot)})).Wait(t.Context()))
+	}
+	equal(t, openSlots(t, config, 2)[1].Restored().Offset, []byte{1})
+	rescaled := open(t, config).Restored()
+	equal(t, rescaled.Offset, nil)
+	equal(t, rescaled.Offsets, [][]byte{{0}, {1}})
+}

@@ -143,3 +143,25 @@ func TestMissingCoordinatorIsNotAMissingObject(t *testing.T) {
 		}
 	}
 }
+
+func FuzzCoordinatorRequest(f *testing.F) {
+	f.Add("PUT", "/v1/objects/job/chk-1/a", "", "data")
+	f.Add("PUT", "/v1/objects/a", "", strings.Repeat("x", 600))
+	f.Add("GET", "/v1/objects", "prefix=%zz", "")
+	f.Add("DELETE", "/v1/objects/../usage", "", "")
+	f.Fuzz(func(t *testing.T, method, path, query, body string) {
+		memory := checkpoint.NewMemory(checkpoint.Limits{PerCheckpoint: 8, Total: 512})
+		request := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", strings.NewReader(body))
+		request.Method, request.URL.Path, request.URL.RawQuery = method, path, query
+		answer := httptest.NewRecorder()
+		checkpoint.NewCoordinator(memory).ServeHTTP(answer, request)
+		switch {
+		case answer.Code >= 400 && answer.Header().Get("Content-Type") != "application/problem+json":
+			t.Errorf("status %d is no problem document: %s", answer.Code, answer.Body)
+		case answer.Code < 400 && method == http.MethodPut:
+			storetest.Holds(t, memory, strings.TrimPrefix(path, "/v1/objects/"), []byte(body))
+		case memory.Used() != 0:
+			t.Errorf("status %d left %d bytes", answer.Code, memory.Used())
+		}
+	})
+}
