@@ -186,7 +186,6 @@ func (a *Allocator) grantNew(ctx context.Context, r Request, old *lease, relocat
 func (a *Allocator) settle(l, old *lease, failure error) (Lease, bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	l.pending = false
 	delete(a.placing, l.owner())
 	if failure != nil {
 		a.end(l, "its directory could not be made")

@@ -77,7 +77,6 @@ type lease struct {
 	record
 	state   LeaseState
 	fresh   bool
-	pending bool // its directories are still being made
 	taken   time.Time
 	expires time.Time
 	// idle is how much of the grace period has run.
@@ -90,6 +89,9 @@ type lease struct {
 }
 
 func (l *lease) live() bool { return !l.Stale && l.Ended == "" }
+
+// pending reports whether a lease's directories are still being made.
+func (a *Allocator) pending(l *lease) bool { return a.placing[l.owner()] == l }
 
 func (l *lease) attrs(more ...any) []any {
 	return append([]any{"lease", l.ID, "job", l.Job, "operator", l.Operator, "slot", l.Slot}, more...)

@@ -71,7 +71,7 @@ func (a *Allocator) reserve(r Request, old *lease, clusterTicket *uint64, reloca
 	a.counter = counter{Next: a.counter.Next + 1, Generation: max(a.counter.Generation+1, uint64(max(0, now.UnixMicro())))}
 	a.journal.Put(counterKey, a.counter)
 	id := newID()
-	l := &lease{pending: true, fresh: true, taken: now, record: record{
+	l := &lease{fresh: true, taken: now, record: record{
 		Version: diskdir.Version, ID: id, Name: folderName(r, id),
 		Job: r.Job, Operator: r.Operator, Slot: r.Slot, JobName: r.JobName, OperatorName: r.OperatorName,
 		Placement: r.Placement, Labels: r.Labels, Policy: a.config.Policy, Reason: relocation + choice.Reason + note,

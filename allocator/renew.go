@@ -61,7 +61,7 @@ func (a *Allocator) find(id string, epoch *uint64, wanted func(*lease) bool) (*l
 			id, a.awaitedDisk().Path)
 	case l != nil && l.Stale && !wanted(l):
 		return nil, refuse(CodeLeaseNotFound, "lease %s is stale: its owner has been given a newer one", id)
-	case l == nil || l.pending || !wanted(l):
+	case l == nil || a.pending(l) || !wanted(l):
 		return nil, refuse(CodeLeaseNotFound, "there is no lease %.40q; it may have been released or reclaimed", id)
 	case epoch != nil && *epoch != l.Epoch:
 		return nil, refuse(CodeStaleEpoch, "lease %s is at epoch %d, not %d: another holder has taken it over", id, l.Epoch, *epoch)

@@ -61,7 +61,7 @@ func (a *Allocator) sweep(now time.Time, elapsed time.Duration) {
 	defer a.mu.Unlock()
 	healthy := a.devices(nil)
 	for _, l := range a.leases {
-		if l.pending {
+		if a.pending(l) {
 			continue
 		}
 		if l.state == Active && l.live() && now.After(l.expires) {

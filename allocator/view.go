@@ -139,7 +139,7 @@ func (a *Allocator) Disks() []Disk {
 	for _, l := range a.leases {
 		for _, id := range l.Disks {
 			switch view := byID[id]; {
-			case view == nil || l.pending:
+			case view == nil || a.pending(l):
 			case !l.live():
 				view.Leftovers++
 			default:
