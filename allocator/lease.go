@@ -23,7 +23,7 @@ type owner struct {
 
 // record is the stored form of a lease, in the journal and beside each of its directories.
 type record struct {
-	Version      int       `json:"version"`
+	diskdir.Format
 	ID           string    `json:"id"`
 	Name         string    `json:"name"` // of its folder on each disk
 	Job          string    `json:"job"`

@@ -72,7 +72,7 @@ func (a *Allocator) reserve(r Request, old *lease, clusterTicket *uint64, reloca
 	a.journal.Put(counterKey, a.counter)
 	id := newID()
 	l := &lease{fresh: true, taken: now, record: record{
-		Version: diskdir.Version, ID: id, Name: folderName(r, id),
+		Format: diskdir.Format{Version: diskdir.Version}, ID: id, Name: folderName(r, id),
 		Job: r.Job, Operator: r.Operator, Slot: r.Slot, JobName: r.JobName, OperatorName: r.OperatorName,
 		Placement: r.Placement, Labels: r.Labels, Policy: a.config.Policy, Reason: relocation + choice.Reason + note,
 		Generation: a.counter.Generation, Epoch: 1, Holder: r.Holder, User: r.User, Disks: disks,

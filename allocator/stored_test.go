@@ -10,6 +10,8 @@ import (
 	"testing/synctest"
 
 	"github.com/rogpeppe/go-internal/txtar"
+
+	"github.com/allocd/allocd/internal/diskdir"
 )
 
 // TestNodeThatAReleaseStoredOpensWhole must keep passing with its sample unchanged.
@@ -54,7 +56,7 @@ func TestNodeThatAReleaseStoredOpensWhole(t *testing.T) {
 func FuzzLeaseRecord(f *testing.F) {
 	const name = "pv-0-aaaaaaaaaaaaaaaa"
 	valid, err := json.Marshal(record{
-		Version: 1, ID: idInName(name), Name: name, Job: "pv", Operator: "count", Placement: Spread, Epoch: 1, Disks: []string{"gone"},
+		Format: diskdir.Format{Version: 1}, ID: idInName(name), Name: name, Job: "pv", Operator: "count", Placement: Spread, Epoch: 1, Disks: []string{"gone"},
 		fate: fate{Heard: true, Ended: "released"},
 	})
 	if err != nil {

@@ -63,10 +63,19 @@ func Open(path string, crash crashpoint.Hook) (*Dir, error) {
 // Close closes the directory.
 func (d *Dir) Close() { d.root.Close() }
 
+// Format is embedded in the content of each JSON file.
+type Format struct {
+	Version int `json:"version"`
+}
+
+func (f *Format) version() int { return f.Version }
+
+type versioned interface{ version() int }
+
 // Marker is a disk's identity.
 type Marker struct {
-	Version int    `json:"version"`
-	ID      string `json:"id"`
+	Format
+	ID string `json:"id"`
 	// Siblings are the paths of the node's disks. If the data directory is lost, they tell a disk
 	// that is not mounted yet from a new one.
 	Siblings []string `json:"siblings"`
@@ -75,16 +84,18 @@ type Marker struct {
 // Marker reads the marker. The error matches fs.ErrNotExist if there is none.
 func (d *Dir) Marker() (Marker, error) {
 	var marker Marker
-	err := d.readJSON(markerFile, &marker)
-	if err == nil && !ValidName(marker.ID) {
-		err = fmt.Errorf("%s %w: it has no valid id", markerFile, ErrCorrupt)
+	if err := d.readJSON(markerFile, &marker); err != nil {
+		return Marker{}, err
 	}
-	return marker, err
+	if !ValidName(marker.ID) {
+		return marker, fmt.Errorf("%s %w: it has no valid id", markerFile, ErrCorrupt)
+	}
+	return marker, nil
 }
 
 // Mark writes the marker, in one step.
 func (d *Dir) Mark(id string, siblings []string) error {
-	if err := d.replaceJSON(markerFile, Marker{Version, id, siblings}); err != nil {
+	if err := d.replaceJSON(markerFile, Marker{Format{Version}, id, siblings}); err != nil {
 		return err
 	}
 	return d.sync(".")
@@ -122,7 +133,7 @@ func ValidName(name string) bool {
 	return name != "" && len(name) <= 128
 }
 
-func (d *Dir) readJSON(name string, into any) error {
+func (d *Dir) readJSON(name string, into versioned) error {
 	file, err := d.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return err
@@ -132,14 +143,13 @@ func (d *Dir) readJSON(name string, into any) error {
 	if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
 		return err
 	}
-	var format struct{ Version int }
-	if err := json.Unmarshal(text, &format); err != nil || format.Version < 1 {
+	// Unmarshal goes on past a field of another type, so a newer file still shows its version.
+	switch err := json.Unmarshal(text, into); {
+	case into.version() < 1:
 		return fmt.Errorf("%s %w: it is not JSON with a version", name, ErrCorrupt)
-	}
-	if format.Version > Version {
-		return fmt.Errorf("%s %w: its format is version %d, and this one reads up to %d", name, ErrNewer, format.Version, Version)
-	}
-	if err := json.Unmarshal(text, into); err != nil {
+	case into.version() > Version:
+		return fmt.Errorf("%s %w: its format is version %d, and this one reads up to %d", name, ErrNewer, into.version(), Version)
+	case err != nil:
 		return fmt.Errorf("%s %w: %w", name, ErrCorrupt, err)
 	}
 	return nil

@@ -59,6 +59,25 @@ func TestEmptyingTheTrashEntersNoMount(t *testing.T) {
 	}
 }
 
+func TestNewerMarkerIsToldFromACorruptOne(t *testing.T) {
+	disk := t.TempDir()
+	dir, err := Open(disk, nil)
+	must(t, err)
+	defer dir.Close()
+	for content, want := range map[string]error{
+		`{"id":"d1","version":2}`:                   ErrNewer,
+		`{"id":{"of":"another shape"},"version":2}`: ErrNewer,
+		`{"id":"d1","siblings":7,"version":1}`:      ErrCorrupt,
+		`{"id":"d1"}`:                               ErrCorrupt,
+		`{"version":2,`:                             ErrCorrupt,
+	} {
+		must(t, os.WriteFile(filepath.Join(disk, markerFile), []byte(content), 0o600))
+		if marker, err := dir.Marker(); !errors.Is(err, want) || marker.ID != "" {
+			t.Errorf("%s: got %+v, %v; want %v", content, marker, err, want)
+		}
+	}
+}
+
 func FuzzMarker(f *testing.F) {
 	for _, seed := range []string{`{"version":1,"id":"d1","siblings":["/a"]}`, "\ufeff{\"version\":1,\"id\":\"../x\"}\r\n", `{"version":9}`, "\xff\xfe{"} {
 		f.Add([]byte(seed))

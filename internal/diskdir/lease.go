@@ -122,11 +122,11 @@ func (d *Dir) share(sharing Sharing) error {
 func (d *Dir) Complete(name string) (bool, error) {
 	parts, err := d.list(inLease(name, ""), -1)
 	whole := slices.Contains(parts, lockFile) && slices.Contains(parts, stateDir)
-	return whole && d.ReadRecord(name, &struct{}{}) == nil, err
+	return whole && d.ReadRecord(name, &Format{}) == nil, err
 }
 
-// ReadRecord decodes a lease's record.
-func (d *Dir) ReadRecord(name string, into any) error {
+// ReadRecord decodes a lease's record into a struct that embeds Format.
+func (d *Dir) ReadRecord(name string, into versioned) error {
 	return d.readJSON(inLease(name, recordFile), into)
 }
 

@@ -14,7 +14,7 @@ import (
 // Claim is what a probe writes. While it keeps changing, a daemon is using the disk. A lock would
 // say so too, but an open file keeps a disk from being unmounted.
 type Claim struct {
-	Version int `json:"version"`
+	Format
 	// Daemon names the host and the data directory, or is empty after a clean stop.
 	Daemon   string        `json:"daemon"`
 	Process  string        `json:"process"`
