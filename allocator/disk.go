@@ -57,11 +57,12 @@ type mount struct {
 	probed bool
 	// fault is the outcome of the latest probe or failed operation, and stuck the number of
 	// operations that have passed their deadline and not returned.
-	fault   *diskFault
-	stuck   int
-	space   diskdir.Space
-	flusher diskdir.Flusher
-	trash   int
+	fault    *diskFault
+	stuck    int
+	space    diskdir.Space
+	flusher  diskdir.Flusher
+	trash    int
+	timeouts uint64
 
 	device  string
 	members []string

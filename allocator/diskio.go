@@ -88,7 +88,7 @@ func (a *Allocator) bounded(m *mount, f func() error) error {
 	marked := make(chan struct{})
 	overdue := time.AfterFunc(a.config.DiskTimeout, func() {
 		a.mu.Lock()
-		a.stats.DiskTimeouts++
+		m.timeouts++
 		a.change(m, func() { m.stuck++ })
 		a.mu.Unlock()
 		close(marked)

@@ -107,7 +107,8 @@ func addToDrain(drain *Drain, l *lease, disk string) {
 		return
 	}
 	if drain.Pinned++; len(drain.Pins) < maxPins {
-		job, operator := l.displayNames()
-		drain.Pins = append(drain.Pins, Pin{Lease: l.ID, Job: job, Operator: operator, Slot: l.Slot, Reason: pin})
+		drain.Pins = append(drain.Pins, Pin{
+			Lease: l.ID, Job: l.Job, Operator: l.Operator, Slot: l.Slot, JobName: l.JobName, OperatorName: l.OperatorName, Reason: pin,
+		})
 	}
 }

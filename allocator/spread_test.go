@@ -74,7 +74,7 @@ func TestDrainShowsProgressNamesItsPinsAndCanBeCancelled(t *testing.T) {
 	onNode(t, "strict-round-robin", "a b", func(n *node) {
 		n.grant(Request{Job: "single"})
 		spread := n.grant(Request{Job: "spread", Placement: Spread})
-		kept := n.grant(Request{Job: "kept", Placement: Mirror})
+		kept := n.grant(Request{Job: "kept", JobName: "Shown", Placement: Mirror})
 		n.must(n.Release(kept.ID, nil, true))
 		pinning := n.grant(Request{Job: "with checkpoints", Placement: Spread})
 		_, err := n.Heartbeat(pinning.ID, nil, []DirIO{{Disk: kept.Disk, PinnedBytes: 1}})
@@ -94,6 +94,9 @@ func TestDrainShowsProgressNamesItsPinsAndCanBeCancelled(t *testing.T) {
 			if !strings.Contains(drain.Pins[i].Reason, words) {
 				t.Errorf("pin %+v does not say %q", drain.Pins[i], words)
 			}
+		}
+		if pin := drain.Pins[0]; pin.Job != kept.Job || pin.JobName != kept.JobName {
+			t.Errorf("pin %+v names its owner otherwise than the lease does", pin)
 		}
 		if n.report(spread, 200, 0); n.disk("a").Drain.Moving != 0 {
 			t.Errorf("drain: %+v", n.disk("a").Drain)

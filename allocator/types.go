@@ -42,7 +42,7 @@ type Dir struct {
 	LockPath    string    `json:"lock_path"`
 	State       DiskState `json:"state"`
 	Weight      float64   `json:"weight"`
-	Load        float64   `json:"load"`
+	Utilization float64   `json:"utilization"`
 	LatencyMS   float64   `json:"latency_ms"`
 	FreeBytes   uint64    `json:"free_bytes"`
 	IO          Rate      `json:"io"`
@@ -87,6 +87,8 @@ type Disk struct {
 	Drain          *Drain   `json:"drain,omitempty"`
 	// MovedBytes is what the holders have reported moving onto the disk since the daemon started.
 	MovedBytes uint64 `json:"moved_bytes"`
+	// Timeouts counts the operations that it has not finished in time since the daemon started.
+	Timeouts uint64 `json:"timeouts"`
 }
 
 // DiskState says what a disk is good for.
@@ -145,11 +147,13 @@ type Drain struct {
 
 // Pin is a lease that keeps a disk from being empty.
 type Pin struct {
-	Lease    string `json:"lease"`
-	Job      string `json:"job"`
-	Operator string `json:"operator"`
-	Slot     int    `json:"slot"`
-	Reason   string `json:"reason"`
+	Lease        string `json:"lease"`
+	Job          string `json:"job"`
+	Operator     string `json:"operator"`
+	Slot         int    `json:"slot"`
+	JobName      string `json:"job_name,omitempty"`
+	OperatorName string `json:"operator_name,omitempty"`
+	Reason       string `json:"reason"`
 }
 
 // Stats counts leases now, and events since the start.
@@ -158,6 +162,4 @@ type Stats struct {
 	Grants, Relocations, Releases, Reclaims, Rebuilt uint64
 	// FallbackTickets came from the embedded counter because the cluster's failed.
 	FallbackTickets uint64
-	// DiskTimeouts counts the operations that a disk did not finish in time.
-	DiskTimeouts uint64
 }

@@ -107,7 +107,7 @@ func (a *Allocator) view(l *lease) Lease {
 			fact.capacity, _ = m.capacity()
 			dir.FreeBytes = m.space.FreeBytes
 			if share := m.utilization(); share != nil {
-				dir.Load = *share
+				dir.Utilization = *share
 			}
 			if fact.load != nil {
 				dir.LatencyMS = fact.load.LatencyMS
@@ -120,10 +120,6 @@ func (a *Allocator) view(l *lease) Lease {
 	}
 	view.Disk, view.Path, view.LockPath = view.Dirs[0].Disk, view.Dirs[0].Path, view.Dirs[0].LockPath
 	return view
-}
-
-func (l *lease) displayNames() (job, operator string) {
-	return cmp.Or(l.JobName, l.Job), cmp.Or(l.OperatorName, l.Operator)
 }
 
 // Disks lists the configured disks, in their order.
@@ -168,7 +164,7 @@ func (a *Allocator) viewDisk(m *mount) Disk {
 	d := m.disk
 	view := Disk{
 		ID: d.ID, Path: m.path, Device: "unknown", State: d.state(), Reason: d.reason(), Cordoned: d.Cordoned,
-		Labels: append([]string{}, m.labels...), Leftovers: d.strays, Trash: m.trash, MovedBytes: d.movedBytes,
+		Labels: append([]string{}, m.labels...), Leftovers: d.strays, Trash: m.trash, MovedBytes: d.movedBytes, Timeouts: m.timeouts,
 	}
 	view.Capacity, view.CapacitySource = m.capacity()
 	if d.Draining {

@@ -72,10 +72,10 @@ type Dir struct {
 	State string `json:"state"`
 	// Weight is the share of the store's IO that the directory should take. Zero means no new files.
 	Weight float64 `json:"weight"`
-	// Load is the disk's IO rate as a fraction of its capacity, or zero if either is unknown.
-	Load      float64 `json:"load"`
-	LatencyMS float64 `json:"latency_ms"`
-	FreeBytes uint64  `json:"free_bytes"`
+	// Utilization is the disk's IO rate as a fraction of its capacity, or zero if either is unknown.
+	Utilization float64 `json:"utilization"`
+	LatencyMS   float64 `json:"latency_ms"`
+	FreeBytes   uint64  `json:"free_bytes"`
 	// IO and StoredBytes come from the holder's reports.
 	IO          Rate   `json:"io"`
 	StoredBytes uint64 `json:"stored_bytes"`

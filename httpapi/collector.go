@@ -31,7 +31,6 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	e.counter("releases_total", "Leases that were released.", stats.Releases)
 	e.counter("reclaims_total", "Leases that were reclaimed after their grace period.", stats.Reclaims)
 	e.counter("rebuilt_leases_total", "Leases that were found on a disk but not in the data directory.", stats.Rebuilt)
-	e.counter("disk_timeouts_total", "Operations that a disk did not finish in time.", stats.DiskTimeouts)
 	for _, state := range []allocator.LeaseState{allocator.Active, allocator.Kept, allocator.Expired} {
 		e.with("state", string(state)).gauge("leases", "Leases, by state.", float64(stats.Leases[state]))
 	}
@@ -70,6 +69,7 @@ func collectDisk(e emitter, disk allocator.Disk) {
 	e.gauge("disk_leftovers", "Directories on the disk that no lease uses.", float64(disk.Leftovers))
 	e.gauge("disk_trash", "Directories on the disk that are being removed.", float64(disk.Trash))
 	e.counter("disk_moved_bytes_total", "Bytes that spread stores have reported moving to the disk.", disk.MovedBytes)
+	e.counter("disk_timeouts_total", "Operations that the disk did not finish in time.", disk.Timeouts)
 	if disk.SizeBytes > 0 {
 		e.gauge("disk_size_bytes", "Size of the disk's file system.", float64(disk.SizeBytes))
 		e.gauge("disk_free_bytes", "Free space of the disk's file system.", float64(disk.FreeBytes))

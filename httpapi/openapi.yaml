@@ -299,14 +299,14 @@ components:
           items: {$ref: "#/components/schemas/Dir"}
     Dir:
       type: object
-      required: [disk, path, lock_path, state, weight, load, latency_ms, free_bytes, io, stored_bytes]
+      required: [disk, path, lock_path, state, weight, utilization, latency_ms, free_bytes, io, stored_bytes]
       properties:
         disk: {type: string}
         path: {type: string, description: Empty if it is not known where a missing disk belongs.}
         lock_path: {type: string, description: "The holder of a mirror must lock this as well, since its home may change."}
         state: {$ref: "#/components/schemas/DiskState"}
         weight: {type: number, description: The share of the store's IO that it should take. Zero means no new files.}
-        load: {type: number, description: "The disk's IO as a fraction of its capacity, or zero if unknown."}
+        utilization: {type: number, description: "The disk's IO as a fraction of its capacity, or zero if unknown."}
         latency_ms: {type: number}
         free_bytes: {type: integer}
         io: {$ref: "#/components/schemas/Rate"}
@@ -335,7 +335,7 @@ components:
       enum: [healthy, cordoned, draining, full, out-of-inodes, read-only, failing, hung, missing, foreign]
     Disk:
       type: object
-      required: [id, path, device, state, cordoned, labels, leases, active_leases, leftovers, trash, size_bytes, free_bytes, fill, inode_fill, capacity, capacity_source, moved_bytes]
+      required: [id, path, device, state, cordoned, labels, leases, active_leases, leftovers, trash, size_bytes, free_bytes, fill, inode_fill, capacity, capacity_source, moved_bytes, timeouts]
       properties:
         id: {type: string}
         path: {type: string}
@@ -367,7 +367,8 @@ components:
               load: {$ref: "#/components/schemas/Load"}
               laggard: {type: boolean, description: This member holds the stripe back.}
         drain: {$ref: "#/components/schemas/Drain"}
-        moved_bytes: {type: integer}
+        moved_bytes: {type: integer, description: What holders have reported moving to it since the daemon started.}
+        timeouts: {type: integer, description: Operations that it has not finished in time since the daemon started.}
     Load:
       type: object
       description: A device's recent IO, from every program. It is absent if unknown.
@@ -400,6 +401,8 @@ components:
               job: {type: string}
               operator: {type: string}
               slot: {type: integer}
+              job_name: {type: string}
+              operator_name: {type: string}
               reason: {type: string}
     Status:
       type: object

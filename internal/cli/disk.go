@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -155,7 +156,7 @@ func printPins(out io.Writer, disk allocator.Disk) {
 	fmt.Fprintf(out, "%s: %s. These leases still pin it:\n", printable.Text(disk.Path), drainProgress(drain))
 	t := newTable(out, "JOB", "OPERATOR", "SLOT", "LEASE", "WHY")
 	for _, pin := range drain.Pins {
-		t.row(shorten(pin.Job), shorten(pin.Operator), strconv.Itoa(pin.Slot), pin.Lease, pin.Reason)
+		t.row(shorten(cmp.Or(pin.JobName, pin.Job)), shorten(cmp.Or(pin.OperatorName, pin.Operator)), strconv.Itoa(pin.Slot), pin.Lease, pin.Reason)
 	}
 	t.end()
 	if more := drain.Pinned - len(drain.Pins); more > 0 {

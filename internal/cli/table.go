@@ -29,7 +29,7 @@ func (r report) print(out io.Writer, why bool) {
 		return
 	}
 	fmt.Fprintln(out)
-	t := newTable(out, "NODE", "ADDRESS", "VERSION", "POLICY", "HEALTHY DISKS", "LEASES")
+	t := newTable(out, "NODE", "ADDRESS", "VERSION", "POLICY", "USABLE DISKS", "LEASES")
 	for _, node := range r.Nodes {
 		t.row(node.Name, cmp.Or(node.Error, node.Addr), node.Version, node.Policy, fmt.Sprintf("%d of %d", node.UsableDisks, node.Disks), strconv.Itoa(node.Leases))
 	}

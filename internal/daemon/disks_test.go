@@ -58,6 +58,9 @@ func TestHungDiskCostsOneDeadlineAndItsProbesDoNotPileUp(t *testing.T) {
 	}
 	time.Sleep(30 * probeInterval)
 	testenv.Eventually(t, "only one probe and one grant are blocked", func() bool { return blocked() <= 2 })
+	if hung, well := n.disk(0).Timeouts, n.disk(1).Timeouts; hung <= well {
+		t.Errorf("the hung disk has %d timeouts, and another %d", hung, well)
+	}
 	if want := fmt.Sprintf("allocd_disk_state{disk=%q,state=\"hung\"} 1", disks[0].Path); !strings.Contains(n.metrics(), want) {
 		t.Errorf("the metrics lack %s", want)
 	}
