@@ -13,21 +13,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
-)
 
-// CalibrateOptions bound a calibration.
-type CalibrateOptions struct {
-	// Duration is the time for all of it: from 100 ms to 10 minutes; default 6 s.
-	Duration time.Duration
-	// FileSize is the most that is written: at least 1 MiB; default 256 MiB. No more than a tenth of
-	// the free space is taken.
-	FileSize int64
-}
+	"github.com/allocd/allocd/internal/deadline"
+)
 
 const (
 	smallBlock, smallReaders = 4 << 10, 32
 	largeBlock, largeReaders = 256 << 10, 4
-	minScratch               = 1 << 20
+	minScratch, maxScratch   = 1 << 20, 256 << 20
 	// calibrateGrace is how long requests may be late before the disk counts as hung.
 	calibrateGrace = 30 * time.Second
 )
@@ -35,42 +28,31 @@ const (
 // Calibrate measures the disk that holds dir with direct random reads of a scratch file, small ones
 // for IOPS and large ones for bandwidth. It saturates the disk meanwhile, and other load on the disk
 // lowers the result. The file has no name, so not even a crash leaves it behind.
-func Calibrate(ctx context.Context, dir string, options CalibrateOptions) (Capacity, error) {
-	duration, size := cmp.Or(options.Duration, 6*time.Second), cmp.Or(options.FileSize, 256<<20)
+//
+// It takes about the given time, from 100 ms to 10 minutes. It writes at most 256 MiB, and no more
+// than a tenth of the free space.
+func Calibrate(ctx context.Context, dir string, duration time.Duration) (Capacity, error) {
 	if duration < 100*time.Millisecond || duration > 10*time.Minute {
 		return Capacity{}, fmt.Errorf("calibrate %s: the duration is %v; give one from 100ms to 10m", dir, duration)
-	}
-	if size < minScratch {
-		return Capacity{}, fmt.Errorf("calibrate %s: the file size is %d bytes; give at least 1 MiB", dir, size)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, duration+calibrateGrace, errors.New("the disk does not answer"))
 	defer cancel()
 
 	// A read of a hung disk cannot be interrupted, so the caller must be able to leave without it.
-	var capacity Capacity
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		capacity, err = measure(ctx, dir, size, duration/3)
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		if err = cmp.Or(context.Cause(ctx), err); err != nil {
-			return Capacity{}, fmt.Errorf("calibrate %s: %w", dir, err)
-		}
-		return capacity, nil
-	case <-ctx.Done():
-		return Capacity{}, fmt.Errorf("calibrate %s: %w", dir, context.Cause(ctx))
+	capacity, err := deadline.Call(ctx, func() (Capacity, error) { return measure(ctx, dir, duration/3) }, nil)
+	if err = cmp.Or(context.Cause(ctx), err); err != nil {
+		return Capacity{}, fmt.Errorf("calibrate %s: %w", dir, err)
 	}
+	return capacity, nil
 }
 
-func measure(ctx context.Context, dir string, size int64, phase time.Duration) (Capacity, error) {
+func measure(ctx context.Context, dir string, phase time.Duration) (Capacity, error) {
 	var space unix.Statfs_t
 	if err := unix.Statfs(dir, &space); err != nil {
 		return Capacity{}, err
 	}
-	if size = min(size, int64(space.Bavail/10)*int64(space.Bsize)); size < minScratch { //nolint:unconvert // Bsize's type varies by architecture
+	size := min(maxScratch, int64(space.Bavail/10)*int64(space.Bsize)) //nolint:unconvert // Bsize's type varies by architecture
+	if size < minScratch {
 		return Capacity{}, errors.New("less than 10 MiB is free; make room first")
 	}
 	file, err := openScratch(dir)

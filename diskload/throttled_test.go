@@ -103,7 +103,7 @@ func TestCalibrateFindsTheLimitsAndLeavesNothing(t *testing.T) {
 	disk := throttledDisk(t, rig.Limits{IOPS: 300, BytesPerSecond: 10 << 20})
 	// A starved process measures too little, so it may try again.
 	testenv.Eventually(t, "a calibration is near both limits", func() bool {
-		got, err := Calibrate(t.Context(), disk.Path, CalibrateOptions{Duration: 3 * time.Second})
+		got, err := Calibrate(t.Context(), disk.Path, 3*time.Second)
 		must(t, err)
 		t.Logf("%+v", got)
 		return within15Percent(got.IOPS, 300) && within15Percent(got.BytesPerSecond, 10<<20)
@@ -118,19 +118,15 @@ func TestCalibrateLeavesAHungDiskWhenCancelled(t *testing.T) {
 	rigtest.Freeze(t, disk)
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	if _, err := Calibrate(ctx, disk.Path, CalibrateOptions{}); !errors.Is(err, context.DeadlineExceeded) {
+	if _, err := Calibrate(ctx, disk.Path, time.Minute); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestCalibrateRefusesBadInput(t *testing.T) {
-	for want, options := range map[string]CalibrateOptions{
-		"from 100ms to 10m": {Duration: time.Hour},
-		"at least 1 MiB":    {FileSize: -1},
-		"no such file":      {},
-	} {
-		if _, err := Calibrate(t.Context(), t.TempDir()+"/missing", options); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%+v: got %v, want %q", options, err, want)
+	for want, duration := range map[string]time.Duration{"from 100ms to 10m": time.Hour, "no such file": time.Second} {
+		if _, err := Calibrate(t.Context(), t.TempDir()+"/missing", duration); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%v: got %v, want %q", duration, err, want)
 		}
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/allocd/allocd/internal/deadline"
 )
 
 // The values of Status.State.
@@ -73,7 +75,9 @@ func (c *Counter) Next(ctx context.Context) (uint64, error) {
 	var ticket uint32
 	err := ctx.Err()
 	if err == nil {
-		ticket, err = c.awaitTicket(ctx)
+		// The attempt outlives an impatient caller. Otherwise callers with short deadlines would
+		// each wait for a frozen server, and none would find it out.
+		ticket, err = deadline.Call(ctx, c.takeTicket, nil)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -83,24 +87,6 @@ func (c *Counter) Next(ctx context.Context) (uint64, error) {
 	}
 	c.status.Tickets++
 	return uint64(ticket), nil
-}
-
-// awaitTicket lets the attempt outlive an impatient caller. Otherwise callers with short
-// deadlines would each wait for a frozen server, and none would find it out.
-func (c *Counter) awaitTicket(ctx context.Context) (uint32, error) {
-	var ticket uint32
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		ticket, err = c.takeTicket()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return ticket, err
-	case <-ctx.Done():
-		return 0, ctx.Err()
-	}
 }
 
 func (c *Counter) takeTicket() (uint32, error) {

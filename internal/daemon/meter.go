@@ -33,6 +33,6 @@ func (m meter) Read(device string, members []string) allocator.Reading {
 }
 
 func (m meter) Calibrate(ctx context.Context, dir string, duration time.Duration) (allocator.Rate, error) {
-	capacity, err := diskload.Calibrate(ctx, dir, diskload.CalibrateOptions{Duration: duration})
+	capacity, err := diskload.Calibrate(ctx, dir, duration)
 	return allocator.Rate(capacity), err
 }
