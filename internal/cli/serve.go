@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"os"
@@ -60,7 +61,9 @@ func serve(ctx context.Context, flags *pflag.FlagSet, stderr io.Writer) error {
 	for {
 		select {
 		case <-hangup:
-			reload(ctx, d, flags, settings, log)
+			if err := reload(ctx, d, flags, &settings, log); err != nil {
+				log.Error("reload failed; nothing has changed", "error", err)
+			}
 		case <-d.Done():
 			return d.Close()
 		case <-ctx.Done():
@@ -70,25 +73,27 @@ func serve(ctx context.Context, flags *pflag.FlagSet, stderr io.Writer) error {
 	}
 }
 
-func reload(ctx context.Context, d *daemon.Daemon, flags *pflag.FlagSet, running config.Config, log *slog.Logger) {
-	next, _, err := config.Load(flags, os.Environ())
-	if err == nil && len(next.Disks) == 0 && len(running.Disks) > 0 {
-		// A file that an editor has just truncated must not take every disk away.
-		log.Error("reload failed; nothing has changed", "error", "the configuration lists no directory")
-		return
-	}
-	if err == nil {
-		running.Disks = next.Disks
-		err = d.Reload(ctx, running)
-	}
+// reload applies the directories that the settings now list, and notes them in running.
+func reload(ctx context.Context, d *daemon.Daemon, flags *pflag.FlagSet, running *config.Config, log *slog.Logger) error {
+	loaded, _, err := config.Load(flags, os.Environ())
 	if err != nil {
-		log.Error("reload failed; nothing has changed", "error", err)
-		return
+		return err
 	}
-	log.Info("reloaded the directories", "count", len(running.Dirs()))
-	if !reflect.DeepEqual(next, running) {
+	// A file that an editor has just truncated must not take every disk away.
+	if len(loaded.Disks) == 0 && len(running.Disks) > 0 {
+		return errors.New("the configuration lists no directory")
+	}
+	next := *running
+	next.Disks = loaded.Disks
+	if err := d.Reload(ctx, next); err != nil {
+		return err
+	}
+	*running = next
+	log.Info("reloaded the directories", "count", len(next.Dirs()))
+	if !reflect.DeepEqual(loaded, next) {
 		log.Warn("other settings have changed too; they take effect at the next start")
 	}
+	return nil
 }
 
 func newLogger(settings config.Config, out io.Writer) *slog.Logger {
