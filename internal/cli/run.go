@@ -68,6 +68,9 @@ If another holder takes the lease over, the program is stopped.`,
 }
 
 func (o *runOptions) run(ctx context.Context, args []string, stderr io.Writer) error {
+	if o.timeout <= 0 {
+		return fmt.Errorf("timeout is %v; it must be positive, such as 30s", o.timeout)
+	}
 	// As in a shell: 127 for a program that is not there, 126 for one that cannot be run.
 	if _, err := exec.LookPath(args[0]); err != nil {
 		fmt.Fprintln(stderr, "allocd:", err)
