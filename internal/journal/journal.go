@@ -17,13 +17,18 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/allocd/allocd/internal/crashpoint"
 	"github.com/allocd/allocd/internal/lockfile"
 )
 
-// slack is how much superseded history the file may hold, beyond as much again as its live lines.
-const slack = 1 << 20
+const (
+	// slack is how much superseded history the file may hold, beyond as much again as its live lines.
+	slack = 1 << 20
+	// retryAfter paces the tries after a failed write. Without them, Err would last until the next change.
+	retryAfter = 2 * time.Second
+)
 
 // Journal is safe for concurrent use.
 type Journal struct {
@@ -188,7 +193,12 @@ func (j *Journal) signal() {
 func (j *Journal) run() {
 	defer close(j.done)
 	defer j.file.close()
-	for range j.wake {
+	var retry <-chan time.Time
+	for {
+		select {
+		case <-j.wake:
+		case <-retry:
+		}
 		intact := j.file.intact()
 
 		j.mu.Lock()
@@ -217,6 +227,9 @@ func (j *Journal) run() {
 		}
 		if closed {
 			return
+		}
+		if retry = nil; err != nil {
+			retry = time.After(retryAfter)
 		}
 	}
 }

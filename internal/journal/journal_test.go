@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 func open(t *testing.T, dir string) *Journal {
@@ -60,9 +62,9 @@ func TestTornEndIsNoDamageButABadLineIs(t *testing.T) {
 	}
 }
 
-func TestNothingIsLostWhenWritesWorkAgain(t *testing.T) {
-	dir := t.TempDir()
-	var failing atomic.Bool
+// openFailing returns a journal whose writes fail while failing is set.
+func openFailing(t *testing.T, dir string, failing *atomic.Bool) *Journal {
+	t.Helper()
 	j, err := Open(dir, func(string) error {
 		if failing.Load() {
 			return errors.New("no space")
@@ -72,6 +74,32 @@ func TestNothingIsLostWhenWritesWorkAgain(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return j
+}
+
+func TestFailedWriteIsTriedAgainUnasked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		var failing atomic.Bool
+		j := openFailing(t, dir, &failing)
+		defer mustClose(t, j)
+		failing.Store(true)
+		j.Put("key", true)
+		if time.Sleep(time.Minute + time.Second); j.Err() == nil {
+			t.Error("no error while writes fail")
+		}
+		failing.Store(false)
+		time.Sleep(time.Minute)
+		if file, _ := os.ReadFile(filepath.Join(dir, "journal")); j.Err() != nil || !bytes.Contains(file, []byte("key true")) {
+			t.Errorf("the file has %q, and the error is %v", file, j.Err())
+		}
+	})
+}
+
+func TestNothingIsLostWhenWritesWorkAgain(t *testing.T) {
+	dir := t.TempDir()
+	var failing atomic.Bool
+	j := openFailing(t, dir, &failing)
 	for _, key := range []string{"before", "during", "after"} {
 		failing.Store(key == "during")
 		j.Put(key, true)
