@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -66,8 +67,7 @@ func zooKeeperTLS(c config.ZooKeeper) (*tls.Config, error) {
 
 // announce keeps this node's record in ZooKeeper current, until ctx ends.
 func announce(ctx context.Context, cluster *zkcounter.Counter, api httpapi.Config, addrs []string) {
-	// A server that listens on all addresses is best reached by its name.
-	addr := strings.NewReplacer("[::]:", api.Node+":", "0.0.0.0:", api.Node+":").Replace(addrs[0])
+	addr := announcedAddr(api.Node, addrs)
 	ticker := time.NewTicker(announceInterval)
 	defer ticker.Stop()
 	for {
@@ -87,4 +87,20 @@ func announce(ctx context.Context, cluster *zkcounter.Counter, api httpapi.Confi
 		case <-ticker.C:
 		}
 	}
+}
+
+// announcedAddr picks the address that another node has the best chance to reach. A server that
+// listens on all of its addresses goes by its name.
+func announcedAddr(name string, addrs []string) string {
+	for _, addr := range addrs {
+		hostPort := strings.TrimPrefix(addr, "https://")
+		switch tcp, err := netip.ParseAddrPort(hostPort); {
+		case err != nil || tcp.Addr().IsLoopback():
+		case tcp.Addr().IsUnspecified():
+			return fmt.Sprintf("%s%s:%d", strings.TrimSuffix(addr, hostPort), name, tcp.Port())
+		default:
+			return addr
+		}
+	}
+	return addrs[0]
 }
