@@ -309,6 +309,7 @@ func TestMetricsAreCleanAndTheirLabelsBounded(t *testing.T) {
 	lease := s.lease("POST", "/v1/leases", `{"job":"quiet-job","operator":"b","slot":0}`, 201)
 	s.call("GET", "/v1/leases/"+lease.ID, "", 200)
 	s.call("GET", "/made-up-path", "", 404)
+	s.call("POST", "/v1/leases", `{"jbo":"a"}`, 400)
 	s.call("MADEUP", "/v1/leases", "", 405)
 	hot := s.lease("POST", "/v1/leases", `{"job":"a\"\n`+strings.Repeat("é", 500)+`","operator":"b","slot":0}`, 201)
 	s.call("POST", "/v1/leases/"+hot.ID+"/heartbeat", `{"dirs":[{"disk":"`+hot.Disk+`","read_ops":5}]}`, 200)
@@ -325,6 +326,8 @@ func TestMetricsAreCleanAndTheirLabelsBounded(t *testing.T) {
 	for text, want := range map[string]bool{
 		`allocd_grants_total{policy="least-load"} 2`: true, `allocd_leases{state="active"} 2`: true, `member="sdb"} 1`: true,
 		"allocd_zookeeper_up 0": true, "allocd_hot_slot_iops{": true, `route="/v1/leases/{id}"`: true,
+		`allocd_grant_refusals_total{code="invalid_request"} 1`: true,
+
 		lease.ID: false, "quiet-job": false, "made-up-path": false, "madeup": false,
 	} {
 		if strings.Contains(metrics, text) != want {

@@ -15,15 +15,15 @@ import (
 	"github.com/allocd/allocd/internal/access"
 )
 
-func (a *api) grant(w http.ResponseWriter, r *http.Request) error {
+func (a *api) grant(w http.ResponseWriter, r *http.Request) (err error) {
+	start := time.Now()
+	defer func() { a.metrics.granted(time.Since(start), err) }()
 	request, err := decodeRequest(r.Body)
 	if err != nil {
 		return err
 	}
 	request.User = access.CallerOf(r.Context()).UID
-	start := time.Now()
 	lease, created, err := a.Allocator.Grant(r.Context(), request)
-	a.metrics.granted(time.Since(start), err)
 	if err != nil {
 		return err
 	}
