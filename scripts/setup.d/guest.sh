@@ -3,16 +3,12 @@
 debian qemu-system-x86 e2fsprogs xfsprogs btrfs-progs util-linux fdisk dash
 
 if [[ ! -e $TOOLS/guest/.unpacked ]]; then
-  echo "setup: unpacking the guest's kernel and LVM"
   apt_update
   depends() { apt-cache depends "$1" | awk -v prefix="$2" '$1 ~ /Depends:/ && index($2, prefix) == 1 { print $2 }'; }
   debian $(depends lvm2 lib)
-  rm -rf "$TOOLS/guest"
-  mkdir -p "$TOOLS/guest"
+  unpack guest $(depends linux-image-cloud-amd64 linux-image) lvm2 busybox-static
   (
     cd "$TOOLS/guest"
-    apt-get -qq -o APT::Sandbox::User="$(id -un)" download $(depends linux-image-cloud-amd64 linux-image) lvm2 busybox-static
-    for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package"; done
     # Debian is moving these folders under /usr, one package at a time.
     for folder in bin sbin lib; do
       if [[ -d $folder && ! -L $folder ]]; then mkdir -p "usr/$folder" && cp -al "$folder/." "usr/$folder" && rm -r "$folder"; fi
