@@ -132,9 +132,6 @@ func (d *disk) reason() string {
 	return fmt.Sprintf("%.0f%% of its space is used", 100*m.space.Fill)
 }
 
-// name is for reasons, which people read.
-func (m *mount) name() string { return cmp.Or(m.device, m.path) }
-
 func (m *mount) sharesHardware(other *mount) bool {
 	if len(m.members) == 0 || len(other.members) == 0 {
 		return m.space.FileSystem == other.space.FileSystem

@@ -1,6 +1,7 @@
 package allocator
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -120,7 +121,7 @@ func (a *Allocator) snapshot(r Request, groups [][]*mount) policy.Snapshot {
 	who := owner{jobOperator{r.Job, r.Operator}, r.Slot}
 	s := policy.Snapshot{Ticket: a.counter.Next}
 	for _, group := range groups {
-		device := policy.Device{Name: group[0].name(), Load: deviceLoad(group)}
+		device := policy.Device{Name: deviceName(group), Load: deviceLoad(group)}
 		for _, m := range group {
 			t := &m.disk.tally
 			device.Dirs = append(device.Dirs, policy.Count{Peers: t.peers[who.jobOperator], All: t.active})
@@ -135,6 +136,17 @@ func (a *Allocator) snapshot(r Request, groups [][]*mount) policy.Snapshot {
 		a.plan(&s, who, groups)
 	}
 	return s
+}
+
+// deviceName is for reasons, which people read. It holds for whichever of the group's directories is chosen.
+func deviceName(group []*mount) string {
+	var devices []string
+	for _, m := range group {
+		if m.device != "" && !slices.Contains(devices, m.device) {
+			devices = append(devices, m.device)
+		}
+	}
+	return cmp.Or(strings.Join(devices, "+"), "the file system of "+group[0].path)
 }
 
 // deviceLoad adds up the volumes of a group, each once however many directories it has.

@@ -40,6 +40,18 @@ func TestVolumesOnTheSameDisksShareOneTurn(t *testing.T) {
 	})
 }
 
+func TestReasonNamesAllThatShareATurn(t *testing.T) {
+	for want, group := range map[string][]*mount{
+		"sda":                   {{device: "sda"}, {device: "sda"}},
+		"dm-0+dm-1":             {{device: "dm-0"}, {device: "dm-1"}},
+		"the file system of /a": {{path: "/a"}, {path: "/b"}},
+	} {
+		if got := deviceName(group); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestBurstDoesNotHerdWhileTheLoadFiguresAreFrozen(t *testing.T) {
 	onNode(t, "least-load", "a b c d", func(n *node) {
 		n.show("a", Reading{Load: &Load{WriteIOPS: 3}})
