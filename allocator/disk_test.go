@@ -196,6 +196,16 @@ func TestAdoptingABlankDiskOrOneThatLostItsMarker(t *testing.T) {
 	})
 }
 
+func TestAdoptMakesNoDirectoryUnderAMountPoint(t *testing.T) {
+	onNode(t, "round-robin", "a/allocd", func(n *node) {
+		n.unmount("a")
+		n.pass(2 * testProbe)
+		_, err := n.Adopt(n.disk("a/allocd").ID)
+		n.wantRefusal(err, CodeDiskConflict, "then create the directory")
+		n.mount("a", "a")
+	})
+}
+
 func TestCopyOfADiskIsNotASecondDisk(t *testing.T) {
 	onNode(t, "round-robin", "a b", func(n *node) {
 		marker, err := os.ReadFile(n.path("a/allocd-disk.json"))

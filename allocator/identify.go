@@ -124,6 +124,9 @@ func (a *Allocator) Adopt(id string) (Disk, error) {
 
 func (a *Allocator) adopt(m *mount) error {
 	dir, err := diskdir.Open(m.path, a.config.crash)
+	if errors.Is(err, fs.ErrNotExist) {
+		return errors.New("the directory does not exist; mount the new disk, then create the directory on it")
+	}
 	if err != nil {
 		return err
 	}
