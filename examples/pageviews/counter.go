@@ -30,8 +30,8 @@ type counter struct {
 	pages *statebackend.Value[string, totals]
 	seen  *statebackend.Map[string, string, bool] // page → visitor
 
-	nextCheckpoint              uint64
-	resumed, skipped, firstSkip int // lines
+	nextCheckpoint              uint64 // 0 if none are taken
+	resumed, skipped, firstSkip int    // lines
 }
 
 // wholeSite is the key of the totals over all pages. A real page starts with a slash.
@@ -43,7 +43,7 @@ func newCounter(store *statebackend.Store) (*counter, error) {
 		return nil, err
 	}
 	seen, err := statebackend.NewMap(store, "seen", statebackend.String(), statebackend.String(), statebackend.Bool())
-	return &counter{store: store, pages: pages, seen: seen, nextCheckpoint: store.Restored().NextID}, err
+	return &counter{store: store, pages: pages, seen: seen}, err
 }
 
 func (c *counter) count(page, visitor string) error {
@@ -118,7 +118,7 @@ func (c *counter) read(ctx context.Context, log *accessLog) error {
 
 // checkpoint waits for the result, for brevity. A job that must not pause goes on counting meanwhile.
 func (c *counter) checkpoint(ctx context.Context, at position) error {
-	if c.nextCheckpoint == 0 { // the store has nowhere to put one
+	if c.nextCheckpoint == 0 {
 		return nil
 	}
 	offset, err := json.Marshal(at)

@@ -59,6 +59,11 @@ func run(ctx context.Context, o options, path string, out io.Writer) (err error)
 	}
 	if o.pebble {
 		config.Engine = pebblestate.New(pebblestate.Options{})
+		if config.Checkpoints == nil {
+			// Pebble would keep the last run's counts, but not its place in the log. An empty
+			// checkpoint store has it start from nothing, as the heap does.
+			config.Checkpoints = checkpoint.NewMemory(checkpoint.Limits{})
+		}
 		if config.Lease, err = acquire(ctx, o.daemon, client.Request{Job: config.Job, Operator: config.Operator}); err != nil {
 			return err
 		}
@@ -74,6 +79,9 @@ func run(ctx context.Context, o options, path string, out io.Writer) (err error)
 	counter, err := newCounter(store)
 	if err != nil {
 		return err
+	}
+	if o.checkpoints != "" {
+		counter.nextCheckpoint = store.Restored().NextID
 	}
 	if err := counter.read(ctx, log); err != nil {
 		return fmt.Errorf("%s: %w", path, err)

@@ -72,6 +72,17 @@ func TestGrowingLogIsCountedOnceAcrossBackends(t *testing.T) {
 	}
 }
 
+func TestWithoutCheckpointsEachRunOnPebbleCountsAfresh(t *testing.T) {
+	plain := options{pebble: true, daemon: testenv.StartDaemon(t, "--dir", t.TempDir()).Addr}
+	checkpointed := plain
+	checkpointed.checkpoints = t.TempDir()
+	for run, o := range []options{plain, plain, checkpointed, plain} {
+		if got := report(t, o, sample(t)); got != sampleReport {
+			t.Errorf("run %d:\n%s", run, got)
+		}
+	}
+}
+
 func TestOtherLinesAreReported(t *testing.T) {
 	for log, want := range map[string]string{
 		sample(t) + "restarting\n":   "Format: 1, the first at line 19",
