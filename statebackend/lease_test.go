@@ -73,6 +73,25 @@ func TestALostLeaseStopsWritesAndItsNextHolderReusesTheFiles(t *testing.T) {
 	})
 }
 
+func TestCloseSaysThatALostLeaseCostUnsavedWrites(t *testing.T) {
+	t.Parallel()
+	c, config := startDaemon(t, t.TempDir()), pebbleConfig(t)
+	config.Checkpoints = nil
+	first := lease(t, c, &config, client.Single)
+	s := open(t, config)
+	check(words(s, "words").Set("k", "v"))
+	next, acquired := config, make(chan struct{})
+	go func() {
+		defer close(acquired)
+		lease(t, c, &next, client.Single)
+	}()
+	<-first.Lost()
+	err := s.Close()
+	refused(t, first.Release(t.Context()), sb.ErrLeaseLost)
+	<-acquired
+	refused(t, err, sb.ErrLeaseLost, "not saved")
+}
+
 // spreadStore fills a store with tables on each of three disks, and takes checkpoint 1.
 func spreadStore(t *testing.T, placement client.Placement) (*rig.Rig, sb.Config, *sb.Store, map[string]string) {
 	t.Parallel()

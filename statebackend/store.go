@@ -86,9 +86,13 @@ func (s *Store) open(ctx context.Context) (err error) {
 }
 
 // Close abandons checkpoints that are still being stored, and frees the store's memory and files.
-// A second call does nothing.
+// A Pebble store without checkpoints first writes its state out. A second call does nothing.
 func (s *Store) Close() error {
-	return s.close(s.config.Checkpoints == nil && s.writable() == nil)
+	save := s.db != nil && s.config.Checkpoints == nil
+	if err := s.leaseErr(); save && err != nil {
+		return errors.Join(fmt.Errorf("recent writes were not saved in %s: %w", s.config.Dir, err), s.close(false))
+	}
+	return s.close(save)
 }
 
 func (s *Store) close(save bool) error {
