@@ -153,7 +153,9 @@ func TestReleasedFlinkOptionsAndCommandOutput(t *testing.T) {
 	var names []string
 	for dir, pattern := range map[string]string{
 		"flink/src": `(?:PREFIX = |PREFIX \+ |ConfigOption<String> \w+ = \w+\()"([^"]+)"`, "internal/cli": jsonKey, "internal/demo": jsonKey, "internal/bench": jsonKey,
-		"internal/checkpointcmd": jsonKey, "internal/version": jsonKey,
+		"internal/checkpointcmd": `(?:json:"|Name: ")(\w+)`, "internal/version": jsonKey,
+		// The coordinator's routes, error codes and fields. Its metrics are in its command.
+		"statebackend/checkpoint": `(?:json:"|\t(?:\w+Path|code\w+) += ")([\w/]+)`,
 	} {
 		before, tree := len(names), os.DirFS(filepath.Join(testenv.ModuleRoot(), dir))
 		err := fs.WalkDir(tree, ".", func(path string, entry fs.DirEntry, err error) error {
