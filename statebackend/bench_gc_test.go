@@ -28,37 +28,44 @@ func arrive(latencies []time.Duration, handle func()) {
 }
 
 // BenchmarkArrivalLatency updates 10 million entries while the collector is forced to run twice a
-// second and one snapshot follows another. The case without state shows what the machine adds.
+// second and one snapshot follows another. The other cases show what the machine and each of the two add.
 func BenchmarkArrivalLatency(b *testing.B) {
-	latencies := make([]time.Duration, arrivalSpan/arrivalGap)
 	b.Run("no-state", func(b *testing.B) {
+		latencies := make([]time.Duration, arrivalSpan/arrivalGap)
 		for b.Loop() {
 			arrive(latencies, func() {})
 		}
 		reportLatencies(b, latencies)
 	})
-	b.Run("heap", func(b *testing.B) {
-		s, counts := filledCounts(b, sb.Config{Checkpoints: checkpoint.NewDir(b.TempDir()), Keep: 1}, 10*million)
-		keys, id := uniform(1), uint64(1)
-		runtime.GC()
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
+	b.Run("collections", func(b *testing.B) { arriveAtHeap(b, true, false) })
+	b.Run("snapshots", func(b *testing.B) { arriveAtHeap(b, false, true) })
+	b.Run("both", func(b *testing.B) { arriveAtHeap(b, true, true) })
+}
+
+func arriveAtHeap(b *testing.B, collect, snapshot bool) {
+	latencies := make([]time.Duration, arrivalSpan/arrivalGap)
+	s, counts := filledCounts(b, sb.Config{Checkpoints: checkpoint.NewDir(b.TempDir()), Keep: 1}, 10*million)
+	keys, id := uniform(1), uint64(1)
+	runtime.GC()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	if collect {
 		defer collectEvery(500 * time.Millisecond)()
-		var pending *sb.Pending
-		for b.Loop() {
-			arrive(latencies, func() {
-				if pending == nil || isDone(pending) {
-					pending, id = must(s.Checkpoint(b.Context(), id, nil)), id+1
-				}
-				check(counts.Update(keys.next(10*million), increment))
-			})
-		}
-		runtime.ReadMemStats(&after)
-		equal(b, s.Stats().FailedCheckpoints, 0)
-		reportLatencies(b, latencies)
-		b.ReportMetric(float64(after.NumGC-before.NumGC), "collections")
-		b.ReportMetric(float64(s.Stats().Checkpoints), "snapshots")
-	})
+	}
+	var pending *sb.Pending
+	for b.Loop() {
+		arrive(latencies, func() {
+			if snapshot && (pending == nil || isDone(pending)) {
+				pending, id = must(s.Checkpoint(b.Context(), id, nil)), id+1
+			}
+			check(counts.Update(keys.next(10*million), increment))
+		})
+	}
+	runtime.ReadMemStats(&after)
+	equal(b, s.Stats().FailedCheckpoints, 0)
+	reportLatencies(b, latencies)
+	b.ReportMetric(float64(after.NumGC-before.NumGC), "collections")
+	b.ReportMetric(float64(s.Stats().Checkpoints), "snapshots")
 }
 
 func isDone(p *sb.Pending) bool {

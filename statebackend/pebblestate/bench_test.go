@@ -2,8 +2,8 @@ package pebblestate
 
 import (
 	"encoding/binary"
+	"flag"
 	"math/rand/v2"
-	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -15,42 +15,53 @@ import (
 	sb "github.com/allocd/allocd/statebackend"
 )
 
-const (
-	benchMemory = 32 << 20
-	valueSize   = 256 // random bytes, which do not compress
-	benchKeys   = 10 * benchMemory / valueSize
-)
+var benchMiB = flag.Int64("budget-mib", 32, "the memory of each side in BenchmarkLargeState")
+
+const valueSize = 256 // random bytes, which do not compress
 
 // BenchmarkLargeState is a read-modify-write under uniform keys, on state of ten times the budget.
 // The hand-written side has the same table layout, and all of the same memory for Pebble's cache and
-// memtables. Run it in a process of its own, because it measures the resident memory.
+// memtables. Run it once in a process of its own, because it measures the resident memory.
 func BenchmarkLargeState(b *testing.B) {
-	resident := watchResident(b)
-	budget := sb.NewBudget(benchMemory)
+	memory := *benchMiB << 20
+	keys := uint64(10 * memory / valueSize)
+	for b.Loop() {
+		resident := watchResident(b)
+		typed := timeTyped(b, memory, keys)
+		b.ReportMetric(float64(resident())/(1<<20), "peak-resident-MiB")
+		byHand := timeByHand(b, memory, keys)
+		b.ReportMetric(typed, "typed-ns")
+		b.ReportMetric(byHand, "by-hand-ns")
+		b.ReportMetric(typed/byHand, "ratio")
+	}
+}
+
+func timeTyped(b *testing.B, memory int64, keys uint64) float64 {
+	budget := sb.NewBudget(memory)
 	s := must(sb.Open(b.Context(), sb.Config{Engine: New(Options{}), Dir: b.TempDir(), Budget: budget}))
 	defer s.Close()
 	values := must(sb.NewValue(s, "values", sb.Uint64(), sb.Bytes()))
-	load(func(key uint64, value []byte) { check(values.Set(key, value)) })
-	typed := func(key uint64) {
+	load(keys, func(key uint64, value []byte) { check(values.Set(key, value)) })
+	defer func() { b.ReportMetric(float64(budget.Used())/(1<<20), "estimate-MiB") }()
+	return steady(keys, func(key uint64) {
 		check(values.Update(key, func(v []byte) []byte {
 			v[0]++
 			return v
 		}))
-	}
-	turn(typed)
-	turn(typed)
-	peak, estimate := resident(), budget.Used()
+	})
+}
 
-	o := layout(benchMemory / 8)
-	o.CacheSize, o.MemTableSize, o.DisableWAL, o.L0StopWritesThreshold = benchMemory, benchMemory/8, true, 32
+func timeByHand(b *testing.B, memory int64, keys uint64) float64 {
+	o := layout(memory / 8)
+	o.CacheSize, o.MemTableSize, o.DisableWAL, o.L0StopWritesThreshold = memory, uint64(memory/8), true, 32
 	o.Logger = newHealth(nil)
 	plain := must(pebble.Open(b.TempDir(), o))
 	defer plain.Close()
 	var key, scratch []byte
 	// Scattered, as the engine's keys are: a load in key order would leave a tree with no overlap.
 	encode := func(k uint64) []byte { return binary.BigEndian.AppendUint64(key[:0], k*0x9e3779b97f4a7c15) }
-	load(func(k uint64, value []byte) { key = encode(k); check(plain.Set(key, value, pebble.NoSync)) })
-	byHand := func(k uint64) {
+	load(keys, func(k uint64, value []byte) { key = encode(k); check(plain.Set(key, value, pebble.NoSync)) })
+	return steady(keys, func(k uint64) {
 		key = encode(k)
 		value, closer, err := plain.Get(key)
 		check(err)
@@ -58,44 +69,29 @@ func BenchmarkLargeState(b *testing.B) {
 		check(closer.Close())
 		scratch[0]++
 		check(plain.Set(key, scratch, pebble.NoSync))
-	}
-	turn(byHand)
-	turn(byHand)
-
-	var typedTime, handTime float64
-	var ratios []float64
-	for b.Loop() {
-		for range 5 {
-			ours, theirs := turn(typed), turn(byHand)
-			typedTime, handTime, ratios = typedTime+ours, handTime+theirs, append(ratios, ours/theirs)
-		}
-	}
-	slices.Sort(ratios)
-	for unit, value := range map[string]float64{
-		"typed-ns": typedTime / float64(len(ratios)), "by-hand-ns": handTime / float64(len(ratios)),
-		"ratio": ratios[len(ratios)/2], "ratio-min": ratios[0], "ratio-max": ratios[len(ratios)-1],
-		"state-MiB": float64(s.Stats().StateBytes) / (1 << 20), "estimate-MiB": float64(estimate) / (1 << 20), "peak-resident-MiB": float64(peak) / (1 << 20),
-	} {
-		b.ReportMetric(value, unit)
-	}
+	})
 }
 
-func load(set func(key uint64, value []byte)) {
+func load(keys uint64, set func(key uint64, value []byte)) {
 	random, value := rand.NewChaCha8([32]byte{}), make([]byte, valueSize)
-	for key := range uint64(benchKeys) {
+	for key := range keys {
 		must(random.Read(value))
 		set(key, value)
 	}
 }
 
-// turn returns the nanoseconds that an update takes. It is long enough for several flushes.
-func turn(update func(key uint64)) float64 {
-	const events = 30_000
-	began := time.Now()
-	for range events {
-		update(rand.Uint64N(benchKeys))
+// steady returns the nanoseconds that an update takes, once compactions have worked off the load.
+// It spans dozens of flushes with no break, so that a store pays for its own compactions.
+func steady(keys uint64, update func(key uint64)) float64 {
+	run := func(events uint64) float64 {
+		began := time.Now()
+		for range events {
+			update(rand.Uint64N(keys))
+		}
+		return float64(time.Since(began)) / float64(events)
 	}
-	return float64(time.Since(began)) / events
+	run(keys / 6)
+	return run(keys / 3)
 }
 
 // watchResident samples the process's anonymous memory, until asked for its highest rise.

@@ -14,14 +14,15 @@ import (
 // live; the rest covers that, compactions and open tables.
 const (
 	defaultBudget    = 256 << 20
-	blockPercent     = 55 // Pebble takes its memtables out of this
+	blockPercent     = 50 // Pebble takes its memtables out of this
 	memTablePercent  = 30
 	overdraftPercent = 20 // more, for memtables of the least size
-	writeBackPercent = 15
+	writeBackPercent = 10
 
 	minMemTable, maxMemTable = 256 << 10, 64 << 20
-	// A store has a memtable that fills, one that is being flushed, and one to use again.
-	memTablesPerStore = 3
+	// A store has a memtable that fills, and one that is being flushed or waits to be used again.
+	// While a flush is late, a third displaces blocks.
+	memTablesPerStore = 2
 )
 
 // pool is the memory of all the stores on one budget.
@@ -59,7 +60,7 @@ func join(budget *engine.Budget, slots int) (*share, error) {
 	}
 	p := budget.Join(newPool).(*pool)
 	p.mu.Lock()
-	memTable := min(max(p.memTableSpace/int64(min(slots+1, 6))/memTablesPerStore, minMemTable), maxMemTable)
+	memTable := min(max(2*p.memTableSpace/int64(min(2*slots+1, 12))/memTablesPerStore, minMemTable), maxMemTable)
 	fits := memTable*memTablesPerStore <= p.memTableSpace+p.bytes/100*overdraftPercent
 	if fits {
 		p.memTableSpace -= memTable * memTablesPerStore

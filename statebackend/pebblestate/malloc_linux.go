@@ -1,0 +1,21 @@
+package pebblestate
+
+// Pebble takes its block cache from malloc. glibc gives each thread an arena and reuses freed memory
+// only there, and goroutines wander over threads, so the cache would take several times its size.
+// The limit must be set before the runtime starts threads. A user's own setting stands.
+
+/*
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef M_ARENA_MAX
+__attribute__((constructor)) static void useOneArena(void) {
+	const char *tunables = getenv("GLIBC_TUNABLES");
+	if (!getenv("MALLOC_ARENA_MAX") && !(tunables && strstr(tunables, "arena_max"))) {
+		mallopt(M_ARENA_MAX, 1);
+	}
+}
+#endif
+*/
+import "C"
