@@ -104,3 +104,14 @@ func TestStoredNodeRecordOpens(t *testing.T) {
 	wantEqual(t, "node", parseRecord("znode", data),
 		Node{Name: "node-1", Addr: "10.0.0.1:7420", Version: "v1.0.0", Policy: "round-robin", Disks: 4, UsableDisks: 3, Leases: 8})
 }
+
+func FuzzNodeRecord(f *testing.F) {
+	for _, data := range []string{`{"format":1,"name":"a","leases":2}`, `{"format":2}`, `{"format":1}`, "null"} {
+		f.Add([]byte(data))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if node := parseRecord("znode", data); node.Name == "" {
+			t.Errorf("%q gives a node that cannot be told from others: %+v", data, node)
+		}
+	})
+}

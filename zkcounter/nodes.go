@@ -193,5 +193,6 @@ func parseRecord(name string, data []byte) Node {
 	case err != nil || r.Format != recordFormat:
 		return Node{Name: name, Error: "not a record of allocd"}
 	}
+	r.Name = cmp.Or(r.Name, name)
 	return r.Node
 }

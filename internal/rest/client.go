@@ -95,7 +95,7 @@ func baseURL(addr string) (string, error) {
 		text = "http://" + addr
 	}
 	u, err := url.Parse(text)
-	if err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") || u.RawQuery != "" || u.Fragment != "" {
+	if err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") || strings.ContainsAny(addr, "?#") {
 		return "", fmt.Errorf("address %q: want host:port, http(s)://host:port or unix:///path", addr)
 	}
 	if bare {

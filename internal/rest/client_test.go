@@ -1,6 +1,10 @@
 package rest
 
-import "testing"
+import (
+	"net/url"
+	"path"
+	"testing"
+)
 
 func TestAddresses(t *testing.T) {
 	for addr, want := range map[string]string{
@@ -14,4 +18,19 @@ func TestAddresses(t *testing.T) {
 			t.Errorf("%q: got %+v, %v; want %q", addr, client, err, want)
 		}
 	}
+}
+
+func FuzzAddressTakesARoute(f *testing.F) {
+	for _, addr := range []string{"node:1", "[::1]", "https://node/allocd/", "node?", "node#"} {
+		f.Add(addr)
+	}
+	f.Fuzz(func(t *testing.T, addr string) {
+		base, err := baseURL(addr)
+		if err != nil {
+			return
+		}
+		if u, err := url.Parse(base + "/v1/leases"); err != nil || path.Base(u.Path) != "leases" {
+			t.Errorf("%q gives %q, to which no route can be added: %v", addr, base, err)
+		}
+	})
 }

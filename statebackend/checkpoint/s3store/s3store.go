@@ -93,7 +93,7 @@ func parseEndpoint(text string) (*url.URL, error) {
 		full = "https://" + full
 	}
 	u, err := url.Parse(full)
-	if err != nil || u.Host == "" || u.Path != "" || u.User != nil || (u.Scheme != "http" && u.Scheme != "https") {
+	if err != nil || u.Hostname() == "" || u.Path != "" || strings.ContainsAny(full, "@?#") || (u.Scheme != "http" && u.Scheme != "https") {
 		// The text is not repeated, because it may hold keys.
 		return nil, errors.New("S3 endpoint: want http(s)://host[:port] with no path or keys, such as https://s3.eu-west-1.amazonaws.com")
 	}
