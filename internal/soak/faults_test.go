@@ -53,7 +53,7 @@ func (r *run) lane(m menu) func(context.Context) {
 	}
 }
 
-func (n *node) daemonFaults() menu {
+func (n *node) daemonFaults(mayKill bool) menu {
 	outage := func(begin, end func()) func(*rand.Rand, func()) error {
 		return func(_ *rand.Rand, hold func()) error {
 			n.outages.Add(1)
@@ -68,8 +68,7 @@ func (n *node) daemonFaults() menu {
 		n.daemon.Stop(syscall.SIGKILL)
 		n.log.WriteString(n.daemon.Log())
 	}
-	return menu{3 * time.Second, []fault{
-		{"kill a daemon", outage(kill, n.daemon.Start)},
+	faults := []fault{
 		{"freeze a daemon", outage(func() { n.daemon.Signal(syscall.SIGSTOP) }, func() { n.daemon.Signal(syscall.SIGCONT) })},
 		{"cut the tasks' connections", func(*rand.Rand, func()) error {
 			for range 100 {
@@ -78,7 +77,11 @@ func (n *node) daemonFaults() menu {
 			}
 			return nil
 		}},
-	}}
+	}
+	if mayKill {
+		faults = append(faults, fault{"kill a daemon", outage(kill, n.daemon.Start)})
+	}
+	return menu{3 * time.Second, faults}
 }
 
 func (n *node) diskFaults(disks []*rig.Disk) menu {

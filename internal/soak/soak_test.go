@@ -112,9 +112,10 @@ func TestSoak(t *testing.T) {
 	for _, task := range tasks {
 		work.add(task.supervise)
 	}
-	for _, n := range nodes {
+	for i, n := range nodes {
 		n.addHolders(work)
-		trouble.add(r.lane(n.daemonFaults()))
+		// A restart would hide leaked goroutines and descriptors, so one daemon lives through it all.
+		trouble.add(r.lane(n.daemonFaults(i != int(*seed%3))))
 		trouble.add(r.lane(n.diskFaults(n.disks[:2])))
 		trouble.add(r.lane(n.diskFaults(n.disks[2:])))
 	}
