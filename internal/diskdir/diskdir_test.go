@@ -4,9 +4,12 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/allocd/allocd/internal/testenv"
 )
@@ -94,6 +97,24 @@ func FuzzMarker(f *testing.F) {
 		}
 		if err != nil && !errors.Is(err, ErrCorrupt) && !errors.Is(err, ErrNewer) {
 			t.Errorf("a bad marker looks like a bad disk: %v", err)
+		}
+	})
+}
+
+func TestEmptyingTheTrashIsPaced(t *testing.T) {
+	disk := t.TempDir()
+	dir, err := Open(disk, nil)
+	must(t, err)
+	defer dir.Close()
+	must(t, os.Mkdir(filepath.Join(disk, trashDir), 0o700))
+	for n := range 2 * tokensPerSecond {
+		must(t, os.WriteFile(filepath.Join(disk, trashDir, strconv.Itoa(n)), nil, 0o600))
+	}
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		must(t, dir.EmptyTrash(t.Context()))
+		if left, err := dir.Trashed(); err != nil || len(left) > 0 || time.Since(began) < 990*time.Millisecond {
+			t.Errorf("%d files are left after %v: %v", len(left), time.Since(began), err)
 		}
 	})
 }
