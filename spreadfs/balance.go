@@ -12,6 +12,8 @@ const (
 	// payback is the time within which a move must shift more IO than it costs. A younger table
 	// gets only its age, since it is likely to be compacted away as soon.
 	payback = 60 * time.Second
+	// slowPayback is that time for an old table on a disk that has under half of another's share.
+	slowPayback = 10 * time.Minute
 )
 
 // slower says whether this store's lookups queue at site a, but not at b.
@@ -27,6 +29,16 @@ func (l layout) relieves(a, b int) bool {
 		return from > 0.6 && from > to*(1+tolerance)
 	}
 	return l.slower(a, b)
+}
+
+// pays says whether moving a table would shift more IO than it costs: a read, a write and a read back.
+func (l layout) pays(it item, from, to int) bool {
+	pass := float64(it.size) / bytesPerRead
+	if 2*l.sites[from].share() < l.sites[to].share() {
+		// A slow disk sets the job's pace. The other then has time to spare, and compactions are far apart.
+		return it.heat*min(max(it.age, payback), slowPayback).Seconds() >= pass
+	}
+	return it.heat*min(it.age, payback).Seconds() >= 3*pass
 }
 
 // targets returns each willing site's part of the lookups that those sites serve.
@@ -61,8 +73,8 @@ func (l layout) balance() (best move, found bool) {
 				continue
 			}
 			for i, it := range l.items {
-				if it.held || it.resting || it.doomed || !slices.Contains(it.sound, from) || it.has(to) || l.sites[to].room < it.size ||
-					it.heat*min(it.age, payback).Seconds() < 3*float64(it.size)/bytesPerRead {
+				if it.held || it.resting || it.doomed || !slices.Contains(it.sound, from) || it.has(to) ||
+					l.sites[to].room < it.size || !l.pays(it, from, to) {
 					continue
 				}
 				clear(change)
