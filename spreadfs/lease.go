@@ -59,7 +59,7 @@ func leaseDirs(lease client.Lease, subdir string) []Dir {
 		if d.Path == "" {
 			continue // its disk is missing
 		}
-		dir := Dir{ID: d.Disk, Path: filepath.Join(d.Path, subdir), Weight: d.Weight, Load: d.Utilization}
+		dir := Dir{ID: d.Disk, Path: filepath.Join(d.Path, subdir), Weight: d.Weight, Utilization: d.Utilization}
 		switch d.State {
 		case "draining":
 			dir.Drain = true

@@ -23,8 +23,8 @@ type Dir struct {
 	// Weight is the directory's share of the IO, relative to the others. A directory of weight 0
 	// gets no new tables, unless no other can take them. If all weights are 0 they count as equal.
 	Weight float64
-	// Load is the disk's IO from all programs, as a fraction of its capacity. 0 means unknown.
-	Load float64
+	// Utilization is the disk's IO from all programs, as a fraction of its capacity. 0 means unknown.
+	Utilization float64
 	// Drain moves the directory's tables to the others.
 	Drain bool
 	// Failed says not to rely on the disk: its copies are rebuilt on the others.
@@ -97,8 +97,8 @@ func checkedDirs(given []Dir) ([]Dir, error) {
 			return nil, err
 		}
 		d.ID = cmp.Or(d.ID, d.Path)
-		if sum := d.Weight + d.Load; d.Weight < 0 || d.Load < 0 || math.IsNaN(sum) || math.IsInf(sum, 0) {
-			return nil, fmt.Errorf("directory %s has weight %v and load %v; use finite numbers from 0 up", d.Path, d.Weight, d.Load)
+		if sum := d.Weight + d.Utilization; d.Weight < 0 || d.Utilization < 0 || math.IsNaN(sum) || math.IsInf(sum, 0) {
+			return nil, fmt.Errorf("directory %s has weight %v and utilization %v; use finite numbers from 0 up", d.Path, d.Weight, d.Utilization)
 		}
 		for _, other := range dirs {
 			if other.Path == d.Path || other.ID == d.ID {

@@ -70,7 +70,7 @@ func (s *FS) snapshot() (layout, []*table) {
 	for _, d := range dirs {
 		site := site{
 			fitness: willing, vacate: d.advice.Drain, weight: d.advice.Weight, trim: d.gauge.trim, room: s.room(d),
-			load: d.advice.Load, latency: d.gauge.latency(), written: d.gauge.written,
+			load: d.advice.Utilization, latency: d.gauge.latency(), written: d.gauge.written,
 			rate: d.gauge.lookups / gaugeMemory.Seconds(), capacity: d.gauge.capacity,
 		}
 		switch {
