@@ -49,6 +49,9 @@ type FS struct {
 	advisedAt time.Time
 	turn      int
 
+	// published counts the tables entered in the homes, and synced those known to be there for good.
+	published, synced atomic.Uint64
+
 	races   chan *race
 	serial  atomic.Uint64
 	locked  atomic.Bool

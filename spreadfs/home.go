@@ -2,6 +2,7 @@ package spreadfs
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"math"
@@ -64,41 +65,56 @@ type homeHandle struct {
 }
 
 func (h *homeHandle) Stat() (vfs.FileInfo, error) { return h.fs.Stat(h.fs.home) }
+func (h *homeHandle) Sync() error                 { return h.fs.syncHomes() }
 func (h *homeHandle) SyncData() error             { return h.Sync() }
 
-func (h *homeHandle) Sync() error {
-	h.fs.layout.RLock()
-	defer h.fs.layout.RUnlock()
-	return h.fs.onHomes(h.fs.syncDir)
+func (s *FS) syncHomes() error {
+	s.layout.RLock()
+	defer s.layout.RUnlock()
+	published := s.published.Load()
+	err := s.onHomes(s.syncDir)
+	if err == nil {
+		s.synced.Store(published) // overwriting a later count only costs one more sync
+	}
+	return err
 }
 
 // arrangeHomes replaces homes that have failed or are being drained. If first is not nil and
-// works, it becomes the first home.
-func (s *FS) arrangeHomes(first *dir) {
+// works, it becomes the first home. It fails only if the stamps may name a home that is none.
+func (s *FS) arrangeHomes(first *dir) error {
 	for range 2 * len(s.allDirs()) {
 		homes := s.homeDirs()
 		wanted := s.wantedHomes(first)
 		if len(wanted) == 0 || slices.Equal(wanted, homes) {
-			return
+			break
 		}
 		s.layout.Lock()
 		// One new home at a time, and no old one goes before the new one is complete.
-		var err error
+		var err, undoErr error
 		if added := without(wanted, s.homeDirs()...); len(added) > 0 {
 			if err = s.furnish(added[0]); err == nil {
 				wanted = without(wanted, added[1:]...)
 			}
 		}
 		if err == nil {
-			err = s.changeHomes(func([]*dir) []*dir { return wanted })
+			// A stamp that failed may still be there, and would outrank those of the homes that go on.
+			if err = s.changeHomes(func([]*dir) []*dir { return wanted }); err != nil {
+				undoErr = s.changeHomes(slices.Clone)
+			}
 		}
 		now := s.homeDirs()
-		_, _ = s.try(without(working(slices.Concat(homes, without(wanted, homes...))), now...), s.sweep)
+		if undoErr == nil {
+			_, _ = s.try(without(working(slices.Concat(homes, without(wanted, homes...))), now...), s.sweep)
+		}
 		s.layout.Unlock()
 		if err != nil {
 			s.log.Warn("cannot set up a home", "store", s.home, "error", err)
 		}
+		if undoErr != nil {
+			return fmt.Errorf("no home can be written; check the disks: %w", undoErr)
+		}
 	}
+	return nil
 }
 
 // wantedHomes returns the directories that should be homes, best first.

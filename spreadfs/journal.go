@@ -3,6 +3,7 @@ package spreadfs
 import (
 	"io/fs"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -14,6 +15,8 @@ type journal struct {
 	inert
 	fs *FS
 	fd uintptr
+	// namesTables is true of a manifest.
+	namesTables bool
 
 	// The layout guards these against a new home, and the caller's own order against each other.
 	parts []*part
@@ -36,7 +39,7 @@ func (s *FS) openJournal(name string, open func(*dir) (vfs.File, error)) (vfs.Fi
 	if err != nil {
 		return nil, err
 	}
-	j := &journal{fs: s, name: name}
+	j := &journal{fs: s, name: name, namesTables: strings.HasPrefix(name, manifestPrefix)}
 	for _, p := range opened.Range {
 		j.parts = append(j.parts, p.(*part))
 	}
@@ -103,6 +106,13 @@ func (j *journal) doLocked(data []byte, op func(*part) error) error {
 }
 
 func (j *journal) Write(data []byte) (int, error) {
+	// Pebble skips its sync of the home if there was one since it created a table. Here a table
+	// gets its name later than that, when it is closed.
+	if j.namesTables && j.fs.synced.Load() < j.fs.published.Load() {
+		if err := j.fs.syncHomes(); err != nil {
+			return 0, err
+		}
+	}
 	if err := j.do(data, (*part).writeStaged); err != nil {
 		return 0, err
 	}

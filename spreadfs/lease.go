@@ -2,6 +2,7 @@ package spreadfs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 
@@ -10,7 +11,7 @@ import (
 
 // LeaseOptions configure a store on a lease. The zero value suits most.
 type LeaseOptions struct {
-	// Options are as for Open, except that the lease sets Dirs and Copies.
+	// Options are as for Open, except that Dirs and Copies come from the lease and must be left out.
 	Options
 	// Subdir puts the store in a folder of this name in each of the lease's directories.
 	Subdir string
@@ -26,6 +27,9 @@ type LeaseOptions struct {
 func OpenLease(ctx context.Context, handle *client.Handle, options LeaseOptions) (*FS, error) {
 	if sub := options.Subdir; sub != "" && (!filepath.IsLocal(sub) || filepath.Base(sub) != sub) {
 		return nil, fmt.Errorf("spreadfs: Subdir is %q; use a plain folder name", sub)
+	}
+	if options.Dirs != nil || options.Copies != 0 {
+		return nil, errors.New("spreadfs: the lease sets Dirs and Copies; leave them out, and ask for the placement in the request")
 	}
 	lease := handle.Lease()
 	o := options.Options

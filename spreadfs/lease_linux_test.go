@@ -2,6 +2,7 @@ package spreadfs
 
 import (
 	"errors"
+	"io"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -53,22 +54,28 @@ func (n node) open(t *testing.T, placement client.Placement) (*client.Handle, *F
 	return handle, s
 }
 
-func (n node) order(t *testing.T, disk, action string) {
+func (n node) order(t *testing.T, disk, action string) string {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+n.daemon.Addr+"/v1/disks/"+disk+"/"+action, nil)
 	must(t, err)
 	request.Close = true
 	response, err := http.DefaultClient.Do(request)
 	must(t, err)
-	if response.Body.Close(); response.StatusCode/100 != 2 {
-		t.Fatalf("%s: %s", action, response.Status)
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	if err != nil || response.StatusCode/100 != 2 {
+		t.Fatalf("%s: %s: %v", action, response.Status, err)
 	}
+	return string(answer)
 }
 
 func TestLeasedStoreReportsDrainsAndOutlivesTheDaemon(t *testing.T) {
 	t.Parallel()
 	n := startNode(t)
 	handle, s := n.open(t, client.Spread)
+	if _, err := OpenLease(t.Context(), handle, LeaseOptions{Options: Options{Copies: 2}}); err == nil || !strings.Contains(err.Error(), "Copies") {
+		t.Errorf("two Copies on a spread lease: %v", err)
+	}
 	putTables(t, s, 9, chunkSize)
 	stored := func(i int) uint64 { return handle.Lease().Dirs[i].StoredBytes }
 	testenv.Eventually(t, "the daemon knows what each disk holds", func() bool {
@@ -106,5 +113,17 @@ func TestMirroredLeaseResumesWithoutItsHome(t *testing.T) {
 	expectTables(t, s, 6, 1000)
 	expectFile(t, s, manifest, []byte("manifest"))
 	testenv.Eventually(t, "the lost copies are rebuilt", func() bool { return whole(s) })
+	must(t, errors.Join(s.Close(), handle.Release(t.Context())))
+}
+
+func TestDrainNamesWhatTheCallerPins(t *testing.T) {
+	t.Parallel()
+	n := startNode(t)
+	handle, err := n.client.Acquire(t.Context(), client.Request{Job: "job", Operator: "count", Placement: client.Spread})
+	must(t, err)
+	pinned := handle.Lease().Dirs[1].Disk
+	s, err := OpenLease(t.Context(), handle, LeaseOptions{Pinned: func() map[string]uint64 { return map[string]uint64{pinned: 1} }})
+	must(t, err)
+	testenv.Eventually(t, "the lease pins the disk", func() bool { return strings.Contains(n.order(t, pinned, "drain"), "local checkpoints") })
 	must(t, errors.Join(s.Close(), handle.Release(t.Context())))
 }

@@ -32,12 +32,13 @@ func (s *FS) maintain(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-s.repairs:
-			s.arrangeHomes(nil)
+			_ = s.arrangeHomes(nil) // it logs, and is tried again
 			continue
 		case <-ticker.C:
 		}
 		s.checkDirs()
 		for _, d := range answering(s.allDirs()) {
+			s.sweepOnceFull(d)
 			p, now := probes[d], s.now()
 			if !d.broken.Load() || d.shunned.Load() || now < p.at {
 				continue
@@ -49,7 +50,7 @@ func (s *FS) maintain(ctx context.Context) {
 			probes[d] = probe{now + p.pause, p.pause}
 			s.revive(d)
 		}
-		s.arrangeHomes(nil)
+		_ = s.arrangeHomes(nil)
 	}
 }
 

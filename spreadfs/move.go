@@ -214,12 +214,13 @@ func (s *FS) commit(tr transfer, p *part) error {
 		return s.syncDir(d)
 	})
 	if err != nil {
+		if slices.Contains(s.homeDirs(), old.dir) {
+			old.bad.Store(true) // it may be a mere link by now
+		}
 		old.retired.Store(false)
 		t.setCopies(before)
 		return err
 	}
-	if !slices.Contains(s.homeDirs(), old.dir) {
-		_, _ = s.try(answering([]*dir{old.dir}), func(d *dir) error { return s.unlink(d.join(t.name)) })
-	}
+	s.dropCopies(t.name, without([]*dir{old.dir}, s.homeDirs()...)...)
 	return nil
 }

@@ -6,6 +6,8 @@ const (
 	lockName   = "LOCK"
 	stampName  = "SPREAD"
 	tempSuffix = ".spreadtmp"
+
+	manifestPrefix = "MANIFEST-"
 )
 
 // kind says how a file in the home is kept. The package deletes no file of kind foreign.
@@ -28,7 +30,7 @@ func kindOf(name string) kind {
 	case isNumber(number) && extension == "log", number == "marker" && extension != "", strings.HasSuffix(name, ".dbtmp"):
 		return mutable
 	}
-	for _, prefix := range []string{"MANIFEST-", "OPTIONS-", "REMOTE-OBJ-CATALOG-"} {
+	for _, prefix := range []string{manifestPrefix, "OPTIONS-", "REMOTE-OBJ-CATALOG-"} {
 		if rest, ok := strings.CutPrefix(name, prefix); ok && isNumber(rest) {
 			return mutable
 		}

@@ -80,6 +80,15 @@ type survey struct {
 
 func (v *survey) holdsStore() bool { return slices.ContainsFunc(v.names, isStoreFile) }
 
+// hasMoreThan says whether v lists a file of the store that the other lacks.
+func (v *survey) hasMoreThan(other *survey) bool {
+	theirs := slices.Sorted(slices.Values(other.names))
+	return slices.ContainsFunc(v.names, func(name string) bool {
+		_, found := slices.BinarySearch(theirs, name)
+		return !found && isStoreFile(name)
+	})
+}
+
 func (v *survey) mutable() []string {
 	return slices.DeleteFunc(slices.Sorted(slices.Values(v.names)), func(name string) bool { return kindOf(name) != mutable })
 }
@@ -182,8 +191,7 @@ func (s *FS) load(ctx context.Context, discard bool) error {
 	for _, home := range homes {
 		if err = s.resume(home, without(homes, home), surveys); err == nil {
 			s.admit(surveys)
-			s.arrangeHomes(dirs[0])
-			return nil
+			return s.arrangeHomes(dirs[0])
 		}
 	}
 	if lost := (*RestoreNeededError)(nil); errors.As(err, &lost) {
@@ -238,6 +246,10 @@ func enrol(surveys []*survey, newest *stamp) []*survey {
 	slices.SortFunc(homes, func(a, b *survey) int {
 		return cmp.Compare(slices.Index(newest.Homes, a.dir.token), slices.Index(newest.Homes, b.dir.token))
 	})
+	// That would have added files. A home that only lacks some may have lost them, as to a fsck.
+	if len(homes) == 2 && !homes[0].hasMoreThan(homes[1]) && homes[1].hasMoreThan(homes[0]) {
+		slices.Reverse(homes)
+	}
 	return homes
 }
 

@@ -134,6 +134,7 @@ func (s *FS) expect(draft *draft) item {
 
 // place chooses the directory for a draft's next copy, and returns nil if none is left to try.
 func (s *FS) place(draft *draft, tried []*dir) *dir {
+	tried = slices.Concat(tried, s.dirsWithStray(draft.name))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	dirs := s.allDirs()

@@ -3,19 +3,17 @@ package spreadfs
 import (
 	"bytes"
 	"cmp"
-	"crypto/rand"
 	"fmt"
 	"io"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/cespare/xxhash/v2"
 )
 
 // resume takes the store up from one home, whose listing says which tables exist. The others are
 // the remaining homes that are up to date.
-func (s *FS) resume(home *survey, others, surveys []*survey) error {
+func (s *FS) resume(home *survey, others, surveys []*survey) (err error) {
 	if home.readOnly != nil {
 		return fmt.Errorf("cannot write to %s: %w", home.dir.path, home.readOnly)
 	}
@@ -40,6 +38,11 @@ func (s *FS) resume(home *survey, others, surveys []*survey) error {
 		return err
 	}
 	for _, v := range surveys {
+		defer func(recorded []string) {
+			if err != nil {
+				v.dir.strays = recorded // the next home may list what this one does not
+			}
+		}(v.dir.strays)
 		for name := range v.sizes {
 			if tables[name] == nil && v.dir.token != "" && !slices.Contains(v.dir.strays, name) {
 				v.dir.strays = append(v.dir.strays, name)
@@ -157,78 +160,4 @@ func (s *FS) differ(name string, a, b *survey) bool {
 		}
 	}
 	return !bytes.Equal(tails[0], tails[1])
-}
-
-// admit clears the surveyed directories of strays, and puts those that work into use.
-func (s *FS) admit(surveys []*survey) {
-	s.layout.Lock()
-	defer s.layout.Unlock()
-	var dirs []*dir
-	for _, v := range surveys {
-		if v.readOnly == nil && v.dir.stuck.Load() == 0 {
-			dirs = append(dirs, v.dir)
-		}
-	}
-	swept, _ := s.try(dirs, s.sweep)
-
-	// A directory may get tables only once its own stamp and the homes' name it as a member.
-	var joining []*dir
-	s.stampMu.Lock()
-	for _, v := range surveys {
-		d := v.dir
-		if d.token == "" || len(d.strays) > 0 {
-			d.member.Store(false)
-			d.broken.Store(true)
-		}
-		if d.broken.Load() && slices.Contains(swept, d) {
-			d.token, d.strays = cmp.Or(d.token, rand.Text()), nil
-			joining = append(joining, d)
-		}
-	}
-	s.stampMu.Unlock()
-	if len(joining) > 0 {
-		_ = s.changeHomes(slices.Clone, joining...) // if it fails they stay out, and are tried again
-	}
-}
-
-// sweep deletes the store's files that do not belong in d. The caller holds the layout.
-func (s *FS) sweep(d *dir) error {
-	names, err := s.base.List(d.path)
-	if err != nil {
-		return err
-	}
-	isHome, removed := slices.Contains(s.homeDirs(), d), false
-	for _, name := range names {
-		if s.belongs(name, d, isHome) {
-			continue
-		}
-		if err := s.unlink(d.join(name)); err != nil {
-			return err
-		}
-		removed = true
-	}
-	if !removed {
-		return nil
-	}
-	return s.syncDir(d)
-}
-
-func (s *FS) belongs(name string, d *dir, isHome bool) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for draft := range s.drafts {
-		if name == draft.name && slices.Contains(draft.dirs, d) || kindOf(name) == temporary && strings.HasPrefix(name, draft.name+".") {
-			return true
-		}
-	}
-	switch kindOf(name) {
-	case immutable:
-		t := s.tables[name]
-		return t != nil && (isHome || t.copyOn(d) != nil)
-	case mutable:
-		return isHome
-	case temporary:
-		return false
-	}
-	return true
 }

@@ -5,10 +5,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 func TestDamagedCopyInTheHomeDoesNotCostTheGoodOne(t *testing.T) {
@@ -131,5 +134,125 @@ func TestCloseGivesUpOnAHomeThatHangsInAMove(t *testing.T) {
 		if err := s.Close(); !errors.Is(err, errStalled) {
 			t.Errorf("got %v", err)
 		}
+	})
+}
+
+// failing fails the given calls on one disk.
+func failing(err error, victim int, ops ...string) func(string, int, string) error {
+	return func(op string, disk int, _ string) error {
+		if disk == victim && slices.Contains(ops, op) {
+			return err
+		}
+		return nil
+	}
+}
+
+func TestManifestNeverNamesATableThatAPowerCutCouldLose(t *testing.T) {
+	for copies := 1; copies <= 2; copies++ {
+		l := newLab(t, 3)
+		s := openStore(t, l.options(copies))
+		log, err := s.Create(filepath.Join(s.Home(), manifest), vfs.WriteCategoryUnspecified)
+		must(t, err)
+		for n := range 3 {
+			file, err := s.Create(filepath.Join(s.Home(), tableName(n)), vfs.WriteCategoryUnspecified)
+			must(t, err)
+			must(t, s.syncHomes()) // for another table; Pebble then sees no need for a further sync
+			_, err = file.Write(contents(n, 100))
+			must(t, errors.Join(err, syncAndClose(file)))
+			_, err = log.Write([]byte("edit"))
+			must(t, errors.Join(err, log.Sync()))
+			expectTables(t, openStore(t, l.cut(0).boot(t).options(copies)), n+1, 100)
+		}
+		must(t, log.Close())
+	}
+}
+
+func TestRemovedTableNeverPassesForALaterOneOfItsName(t *testing.T) {
+	for copies := 1; copies <= 2; copies++ {
+		for victim := 2 - copies; victim < 3; victim++ { // a sole home must work
+			l := filled(t, 3, copies)
+			s := openStore(t, l.options(copies))
+			l.inject(failing(syscall.EROFS, victim, "create", "remove"))
+			must(t, s.RemoveAll(s.Home()))
+			putTables(t, s, 6, 50)
+			must(t, s.Close())
+			l.heal()
+			expectTables(t, openStore(t, l.options(copies)), 6, 50)
+		}
+	}
+}
+
+func TestLinkLeftByAFailedMoveIsNotTakenForACopy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLab(t, 2)
+		o := l.options(1)
+		o.Dirs[1].Weight = 0
+		s := openStore(t, o)
+		putTables(t, s, 1, 100)
+		l.inject(failing(syscall.EMFILE, 0, "sync"))
+		l.drain(s, 0)
+		time.Sleep(time.Second / 2)
+		l.heal()
+		l.drain(s, 1)
+		time.Sleep(time.Minute)
+		must(t, s.Close())
+		expectTables(t, openStore(t, o), 1, 100)
+	})
+}
+
+func TestMirrorOutlivesAFileThatVanishedFromItsFirstHome(t *testing.T) {
+	for _, name := range []string{manifest, tableName(0), tableName(1), tableName(2)} {
+		l := filled(t, 3, 2)
+		must(t, os.Remove(filepath.Join(l.paths[0], name)))
+		s := openStore(t, l.options(2))
+		expectTables(t, s, 6, 100)
+		expectFile(t, s, manifest, []byte("manifest"))
+	}
+}
+
+func TestHomeThatFailedToTakeOverNeverWins(t *testing.T) {
+	l := filled(t, 3, 1)
+	var furnished, stamped atomic.Bool
+	l.inject(func(op string, disk int, name string) error {
+		switch {
+		case disk != 1:
+		case stamped.Load():
+			return syscall.EIO
+		case name == manifest:
+			furnished.Store(true)
+		case op == "rename" && name == stampName:
+			stamped.Store(furnished.Load())
+		}
+		return nil
+	})
+	s := openStore(t, l.options(1, 1, 0, 2))
+	put(t, s, manifest, []byte("later"))
+	must(t, s.Close())
+	if l.heal(); !stamped.Load() {
+		t.Fatal("the second disk was never stamped as the home")
+	}
+	expectFile(t, openStore(t, l.options(1)), manifest, []byte("later"))
+}
+
+func TestSecondHomeTakesOverWithItsOwnTables(t *testing.T) {
+	l := filled(t, 2, 2)
+	// As after a crash in the middle of two compactions, each home lists a table that the other lacks.
+	for disk, path := range l.paths {
+		must(t, os.WriteFile(filepath.Join(path, tableName(8+disk)), contents(disk, 100), 0o644))
+	}
+	l.inject(failing(syscall.ENOSPC, 0, "create"))
+	must(t, os.WriteFile(filepath.Join(l.paths[0], "OPTIONS-000010"), nil, 0o644))
+	expectTables(t, openStore(t, l.options(2)), 6, 100)
+}
+
+func TestHomeThatFilledUpIsSwept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := filled(t, 3, 2)
+		s := openStore(t, l.options(2))
+		l.inject(failing(syscall.ENOSPC, 1, "write"))
+		put(t, s, "000010.log", []byte("log"))
+		time.Sleep(2 * fullPause)
+		must(t, s.Close())
+		expectTidy(t, s, l.paths)
 	})
 }

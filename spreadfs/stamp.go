@@ -14,7 +14,7 @@ import (
 
 const (
 	stampVersion  = 1
-	maxStampBytes = 1 << 20
+	maxStampBytes = 16 << 20
 )
 
 var errNewerStamp = errors.New("written by a newer spreadfs; upgrade this program")
@@ -35,7 +35,7 @@ type stamp struct {
 	// Members hold true copies. A directory that misses an Open is struck off, because Pebble may
 	// then use the number of an unfinished table again.
 	Members []string `json:"members"`
-	// Strays are, by token, such unfinished tables on members that have not been swept.
+	// Strays are, by token, the unfinished or deleted tables on members that have not been swept.
 	Strays map[string][]string `json:"strays,omitempty"`
 }
 

@@ -88,15 +88,13 @@ func (s *FS) removeTable(t *table) error {
 	if t.removed.Load() {
 		return nil
 	}
-	homes := s.homeDirs()
-	var elsewhere []*dir
+	var holders []*dir
 	for _, r := range t.replicas() {
-		if !slices.Contains(homes, r.dir) {
-			elsewhere = append(elsewhere, r.dir)
-		}
+		holders = append(holders, r.dir)
 	}
+	linked := len(without(holders, s.homeDirs()...)) > 0
 	err := s.onHomes(func(d *dir) error {
-		if err := s.unlink(d.join(t.name)); err != nil || len(elsewhere) == 0 {
+		if err := s.unlink(d.join(t.name)); err != nil || !linked {
 			return err
 		}
 		return s.syncDir(d)
@@ -108,8 +106,7 @@ func (s *FS) removeTable(t *table) error {
 	s.mu.Lock()
 	delete(s.tables, t.name)
 	s.mu.Unlock()
-	// A directory that has failed is swept when it returns.
-	_, _ = s.try(answering(elsewhere), func(d *dir) error { return s.unlink(d.join(t.name)) })
+	s.dropCopies(t.name, without(holders, s.homeDirs()...)...)
 	return nil
 }
 

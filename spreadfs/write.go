@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -261,6 +262,12 @@ func (w *writer) Close() error {
 func (s *FS) publish(draft *draft, size int64, parts []*part) error {
 	s.layout.RLock()
 	defer s.layout.RUnlock()
+	if len(s.dirsWithStray(draft.name)) > 0 {
+		// The stamps must name the stray first, or it could pass for a copy of this table.
+		if err := s.changeHomes(slices.Clone); err != nil {
+			return err
+		}
+	}
 	homes, dirs := s.homeDirs(), dirsOf(parts)
 	errs := s.each(dirs, solePatience*s.timeout, func(i int, d *dir) error {
 		if path := d.join(draft.name); parts[i].path != path {
@@ -269,7 +276,7 @@ func (s *FS) publish(draft *draft, size int64, parts []*part) error {
 			}
 		}
 		if s.copies == 1 && homes[0] == d {
-			return nil // Pebble syncs the home itself
+			return nil // the home is synced before the manifest is written
 		}
 		return s.syncDir(d)
 	})
@@ -289,9 +296,10 @@ func (s *FS) publish(draft *draft, size int64, parts []*part) error {
 		return err
 	})
 	if err != nil {
-		_, _ = s.try(answering(dirs), func(d *dir) error { return s.unlink(d.join(t.name)) })
+		s.dropCopies(t.name, dirs...)
 		return err
 	}
+	s.published.Add(1)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t.heat = s.traffic.newHeat(t)
