@@ -14,8 +14,9 @@ import (
 
 var (
 	raceIOPS = flag.Int("race-iops", 32, "the reads a second that a drive allows in BenchmarkRace")
-	// A table must span the stripe, as real ones do. ext4 starts smaller ones on only some of the drives.
-	raceFlags = flag.String("race-flags", "--store-size 4MiB --value-size 512 --duration 20s", "flags for allocd bench in BenchmarkRace")
+	// A table must span the stripe several times, as real ones do, or the first drives get more than their share.
+	// At these rates it takes most of a minute to read the tables' indexes and filters.
+	raceFlags = flag.String("race-flags", "--store-size 8MiB --table-size 1MiB --value-size 512 --warmup 60s --duration 30s", "flags for allocd bench in BenchmarkRace")
 )
 
 const (
@@ -47,9 +48,9 @@ func BenchmarkRace(b *testing.B) {
 		name, args string
 		iops       [raceDrives]int
 	}{
-		{"uniform", "--keys uniform --warmup 15s", [...]int{full, full, full, full}},
-		{"zipf", "--keys zipf --warmup 15s", [...]int{full, full, full, full}},
-		{"slow", "--keys zipf --warmup 40s", [...]int{full, full, full, full / 4}},
+		{"uniform", "--keys uniform", [...]int{full, full, full, full}},
+		{"zipf", "--keys zipf", [...]int{full, full, full, full}},
+		{"slow", "--keys zipf", [...]int{full, full, full, full / 4}},
 	} {
 		b.Run(scenario.name, func(b *testing.B) {
 			for drive := range 2 * raceDrives {
