@@ -79,6 +79,8 @@ func (s *store) options(fail func(error)) *pebble.Options {
 			DataCorruption: func(info pebble.DataCorruptionInfo) { fail(info.Details) },
 		},
 	}
+	// Pebble adds a compaction for each GiB of backlog, which a small store would never reach.
+	options.Experimental.CompactionDebtConcurrency, options.Experimental.L0CompactionConcurrency = uint64(8*table), 4
 	for level := range options.Levels {
 		options.TargetFileSizes[level] = table
 		options.Levels[level].FilterPolicy = bloom.FilterPolicy(10)

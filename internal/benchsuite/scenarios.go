@@ -106,21 +106,15 @@ func scenarios() []scenario {
 			}
 		},
 	}, {
-		name: "write-heavy", title: "Zipf keys, 2 KiB values, nine writes in ten blind, disks of 4 MiB/s",
+		name: "write-heavy", title: "Zipf keys, blind writes of 2 KiB, disks of 8 MiB/s",
 		placements: []bench.Placement{roundRobin, spread, mirror},
-		adjust: func(t *trial) {
-			t.StoreSize, t.TableSize, t.ValueSize, t.ReadPercent = 8<<20, 512<<10, 2<<10, 10
-			t.Warmup, t.Duration = 15*time.Second, 30*time.Second // until the compactions' backlog is steady
-			for i := range t.disks {
-				t.disks[i].Limits = rig.Limits{BytesPerSecond: 4 << 20}
-			}
-		},
-		targets: func(r results) []target {
-			return []target{
-				times("spread / round-robin", r.ratio(spread, roundRobin), 1.5),
-				times("mirror / spread", r.ratio(mirror, spread), 0),
-			}
-		},
+		adjust:     func(t *trial) { t.writeHeavy(1<<20, 8<<20, 0) },
+		targets:    writeTargets,
+	}, {
+		name: "write-mixed", title: "The same at half the size and speed; one event in ten also reads",
+		placements: []bench.Placement{roundRobin, spread, mirror},
+		adjust:     func(t *trial) { t.writeHeavy(512<<10, 4<<20, 10) },
+		targets:    writeTargets,
 	}, {
 		name: "settled", title: "Zipf keys, after 30 s of steady load", placements: []bench.Placement{spread, mirror},
 		adjust: func(t *trial) { t.Warmup, t.Duration = 30*time.Second, 20*time.Second },
@@ -161,5 +155,21 @@ func skewTargets(r results, iops float64) []target {
 	return []target{
 		times("spread / round-robin", r.ratio(bench.Spread, bench.RoundRobin), 1.6),
 		share("spread / limit", over(r.rates(bench.Spread), r.limit(iops)), 0.9),
+	}
+}
+
+// writeHeavy gives the disks a limit on bandwidth alone, and the job enough writes to reach it.
+func (t *trial) writeHeavy(tableSize, bandwidth int64, readPercent int) {
+	t.StoreSize, t.TableSize, t.ValueSize, t.ReadPercent = 16*tableSize, tableSize, 2<<10, readPercent
+	t.Warmup, t.Duration = 15*time.Second, 30*time.Second // until the compactions' backlog is steady
+	for i := range t.disks {
+		t.disks[i].Limits = rig.Limits{BytesPerSecond: bandwidth}
+	}
+}
+
+func writeTargets(r results) []target {
+	return []target{
+		times("spread / round-robin", r.ratio(bench.Spread, bench.RoundRobin), 1.5),
+		times("mirror / spread", r.ratio(bench.Mirror, bench.Spread), 0),
 	}
 }
