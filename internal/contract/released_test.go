@@ -152,8 +152,8 @@ func TestReleasedRoutesAndFields(t *testing.T) {
 func TestReleasedFlinkOptionsAndCommandOutput(t *testing.T) {
 	var names []string
 	for dir, pattern := range map[string]string{
-		"flink/src": `(?:PREFIX = |PREFIX \+ |ConfigOption<String> \w+ = \w+\()"([^"]+)"`, "internal/cli": jsonKey, "internal/demo": jsonKey, "internal/bench": jsonKey,
-		"internal/checkpointcmd": `(?:json:"|Name: ")(\w+)`, "internal/version": jsonKey,
+		"flink/src": `(?:PREFIX = |PREFIX \+ |ConfigOption<String> \w+ = \w+\()"([^"]+)"`, "internal/cli": keyOrVariable, "internal/demo": jsonKey, "internal/bench": jsonKey,
+		"internal/checkpointcmd": `(?:json:"|Name: ")(\w+)`, "internal/version": jsonKey, "internal/rest": keyOrVariable,
 		// The coordinator's routes, error codes and fields. Its metrics are in its command.
 		"statebackend/checkpoint": `(?:json:"|\t(?:\w+Path|code\w+) += ")([\w/]+)`,
 	} {
@@ -164,7 +164,7 @@ func TestReleasedFlinkOptionsAndCommandOutput(t *testing.T) {
 			}
 			source, err := fs.ReadFile(tree, path)
 			for _, match := range regexp.MustCompile(pattern).FindAllSubmatch(source, -1) {
-				names = append(names, fmt.Sprintf("%s %s", dir, match[1]))
+				names = append(names, fmt.Sprintf("%s %s", dir, slices.Concat(match[1:]...)))
 			}
 			return err
 		})
@@ -175,4 +175,7 @@ func TestReleasedFlinkOptionsAndCommandOutput(t *testing.T) {
 	Keep(t, "keys", names)
 }
 
-const jsonKey = `json:"(\w+)`
+const (
+	jsonKey       = `json:"(\w+)`
+	keyOrVariable = jsonKey + `|(ALLOCD_\w+)`
+)
