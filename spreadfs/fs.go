@@ -39,6 +39,8 @@ type FS struct {
 
 	stampMu    sync.Mutex
 	generation int64
+	// misstamped says that a change of homes failed, so the newest stamp may name a home that is none.
+	misstamped atomic.Bool
 
 	// mu is never held during IO.
 	mu        sync.Mutex

@@ -2,7 +2,6 @@ package spreadfs
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"math"
@@ -19,6 +18,9 @@ import (
 func (s *FS) onHomes(op func(*dir) error) error {
 	if s.closed.Load() {
 		return pathError("write", s.home, fs.ErrClosed)
+	}
+	if err := s.mendStamps(); err != nil {
+		return err
 	}
 	homes := s.homeDirs()
 	return s.settle(homes, s.each(homes, forever, func(_ int, d *dir) error { return op(d) }))
@@ -80,41 +82,35 @@ func (s *FS) syncHomes() error {
 }
 
 // arrangeHomes replaces homes that have failed or are being drained. If first is not nil and
-// works, it becomes the first home. It fails only if the stamps may name a home that is none.
-func (s *FS) arrangeHomes(first *dir) error {
+// works, it becomes the first home.
+func (s *FS) arrangeHomes(first *dir) {
 	for range 2 * len(s.allDirs()) {
 		homes := s.homeDirs()
 		wanted := s.wantedHomes(first)
 		if len(wanted) == 0 || slices.Equal(wanted, homes) {
-			break
+			return
 		}
 		s.layout.Lock()
 		// One new home at a time, and no old one goes before the new one is complete.
-		var err, undoErr error
+		var err error
 		if added := without(wanted, s.homeDirs()...); len(added) > 0 {
 			if err = s.furnish(added[0]); err == nil {
 				wanted = without(wanted, added[1:]...)
 			}
 		}
 		if err == nil {
-			// A stamp that failed may still be there, and would outrank those of the homes that go on.
 			if err = s.changeHomes(func([]*dir) []*dir { return wanted }); err != nil {
-				undoErr = s.changeHomes(slices.Clone)
+				s.misstamped.Store(true)
+				_ = s.mendStamps() // if it fails, so does every change to the homes
 			}
 		}
 		now := s.homeDirs()
-		if undoErr == nil {
-			_, _ = s.try(without(working(slices.Concat(homes, without(wanted, homes...))), now...), s.sweep)
-		}
+		_, _ = s.try(without(working(slices.Concat(homes, without(wanted, homes...))), now...), s.sweep)
 		s.layout.Unlock()
 		if err != nil {
 			s.log.Warn("cannot set up a home", "store", s.home, "error", err)
 		}
-		if undoErr != nil {
-			return fmt.Errorf("no home can be written; check the disks: %w", undoErr)
-		}
 	}
-	return nil
 }
 
 // wantedHomes returns the directories that should be homes, best first.

@@ -84,6 +84,9 @@ func (j *journal) forget(keep func(*dir) bool) {
 func (j *journal) do(data []byte, op func(*part) error) error {
 	j.fs.layout.RLock()
 	defer j.fs.layout.RUnlock()
+	if err := j.fs.mendStamps(); err != nil {
+		return err
+	}
 	return j.doLocked(data, op)
 }
 

@@ -32,7 +32,7 @@ func (s *FS) maintain(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-s.repairs:
-			_ = s.arrangeHomes(nil) // it logs, and is tried again
+			s.arrangeHomes(nil)
 			continue
 		case <-ticker.C:
 		}
@@ -50,7 +50,7 @@ func (s *FS) maintain(ctx context.Context) {
 			probes[d] = probe{now + p.pause, p.pause}
 			s.revive(d)
 		}
-		_ = s.arrangeHomes(nil)
+		s.arrangeHomes(nil)
 	}
 }
 

@@ -180,7 +180,8 @@ func (s *FS) commit(tr transfer, p *part) error {
 	defer t.mu.Unlock()
 	s.layout.RLock()
 	defer s.layout.RUnlock()
-	if t.removed.Load() {
+	// A sweep that was given up may still be running on a disk that hangs.
+	if t.removed.Load() || p != nil && p.dir.stuck.Load() > 0 {
 		return errCancelled
 	}
 	before := t.replicas()
@@ -194,6 +195,7 @@ func (s *FS) commit(tr transfer, p *part) error {
 			return s.syncDir(p.dir)
 		})
 		if err != nil {
+			s.dropCopies(t.name, without([]*dir{p.dir}, s.homeDirs()...)...)
 			return err
 		}
 		added := &replica{dir: p.dir}

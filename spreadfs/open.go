@@ -191,7 +191,8 @@ func (s *FS) load(ctx context.Context, discard bool) error {
 	for _, home := range homes {
 		if err = s.resume(home, without(homes, home), surveys); err == nil {
 			s.admit(surveys)
-			return s.arrangeHomes(dirs[0])
+			s.arrangeHomes(dirs[0])
+			return s.mendStamps()
 		}
 	}
 	if lost := (*RestoreNeededError)(nil); errors.As(err, &lost) {

@@ -33,6 +33,17 @@ func (s *FS) resume(home *survey, others, surveys []*survey) (err error) {
 	if len(lost.Tables) > 0 {
 		return lost
 	}
+	// The home may have lost an entry, as to a fsck. If such a table is obsolete, Pebble deletes it.
+	for _, v := range others {
+		for _, name := range v.names {
+			if kindOf(name) != immutable || tables[name] != nil {
+				continue
+			}
+			if t := s.findTable(name, home, surveys, untouched); t != nil {
+				tables[name] = t
+			}
+		}
+	}
 	homes, err := s.twins(home, others)
 	if err != nil {
 		return err
@@ -44,7 +55,8 @@ func (s *FS) resume(home *survey, others, surveys []*survey) (err error) {
 			}
 		}(v.dir.strays)
 		for name := range v.sizes {
-			if tables[name] == nil && v.dir.token != "" && !slices.Contains(v.dir.strays, name) {
+			counted := tables[name] != nil && (tables[name].copyOn(v.dir) != nil || slices.Contains(homes, v.dir))
+			if !counted && v.dir.token != "" && !slices.Contains(v.dir.strays, name) {
 				v.dir.strays = append(v.dir.strays, name)
 			}
 		}

@@ -204,6 +204,9 @@ func TestMirrorOutlivesAFileThatVanishedFromItsFirstHome(t *testing.T) {
 	for _, name := range []string{manifest, tableName(0), tableName(1), tableName(2)} {
 		l := filled(t, 3, 2)
 		must(t, os.Remove(filepath.Join(l.paths[0], name)))
+		if name != manifest { // as if a crash had also kept the deletion of a log from this home
+			must(t, os.WriteFile(filepath.Join(l.paths[0], "000010.log"), nil, 0o644))
+		}
 		s := openStore(t, l.options(2))
 		expectTables(t, s, 6, 100)
 		expectFile(t, s, manifest, []byte("manifest"))
@@ -254,5 +257,59 @@ func TestHomeThatFilledUpIsSwept(t *testing.T) {
 		time.Sleep(2 * fullPause)
 		must(t, s.Close())
 		expectTidy(t, s, l.paths)
+	})
+}
+
+func TestCopyLeftOnAReadOnlyDiskNeverPassesForALaterTable(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := filled(t, 3, 1)
+		l.inject(failing(syscall.EROFS, 1, "create", "remove"))
+		s := openStore(t, l.options(1))
+		time.Sleep(10 * time.Second) // its tables are moved off
+		must(t, s.Close())
+		s = openStore(t, l.options(1))
+		must(t, s.RemoveAll(s.Home()))
+		putTables(t, s, 6, 50)
+		must(t, s.Close())
+		l.heal()
+		expectTables(t, openStore(t, l.options(1)), 6, 50)
+	})
+}
+
+func TestPowerCutBringsNoRemovedTableBackUnderAReusedName(t *testing.T) {
+	l := filled(t, 3, 1)
+	o := l.options(1)
+	o.Dirs[0].Weight, o.Dirs[1].Weight = 0, 0
+	s := openStore(t, o)
+	must(t, s.RemoveAll(s.Home()))
+	putTables(t, s, 6, 50)
+	expectTables(t, openStore(t, l.cut(0).boot(t).options(1)), 6, 50)
+}
+
+func TestNothingChangesWhileAStampNamesAWrongHome(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := filled(t, 3, 2)
+		s := openStore(t, l.options(2))
+		// The second home goes. The third disk takes over, but then fails its second stamp; the first takes none.
+		var stamps atomic.Int32
+		l.inject(func(op string, disk int, name string) error {
+			if disk == 1 || op == "create" && name == stampName+tempSuffix && (disk == 0 || stamps.Add(1) > 1) {
+				return syscall.ENOSPC
+			}
+			return nil
+		})
+		dirs := l.dirs()
+		dirs[1].Failed = true
+		must(t, s.Advise(dirs))
+		time.Sleep(time.Minute)
+		want := []byte("manifest")
+		if tryPut(s, manifest, []byte("later")) == nil {
+			want = []byte("later")
+		}
+		_ = s.Close()
+		l.heal()
+		s = openStore(t, l.options(2))
+		expectFile(t, s, manifest, want)
+		expectTables(t, s, 6, 100)
 	})
 }

@@ -149,8 +149,18 @@ func (s *FS) changeHomes(change func(homes []*dir) []*dir, joining ...*dir) erro
 				}
 			}
 			s.homes.Store(&homes)
+			s.misstamped.Store(false)
 			return nil
 		}
 		homes = stamped
 	}
+}
+
+// mendStamps outranks a stamp that names a wrong home. Until it has, the homes must not change, since
+// the next Open would take the store up from the wrong one.
+func (s *FS) mendStamps() error {
+	if !s.misstamped.Load() {
+		return nil
+	}
+	return s.changeHomes(slices.Clone)
 }

@@ -3,6 +3,7 @@ package spreadfs
 import (
 	"cmp"
 	"crypto/rand"
+	"errors"
 	"slices"
 	"strings"
 )
@@ -12,7 +13,12 @@ import (
 
 // dropCopies deletes a table's files. A directory where that fails is out of use until it is swept.
 func (s *FS) dropCopies(name string, dirs ...*dir) {
-	dropped, _ := s.try(answering(dirs), func(d *dir) error { return s.unlink(d.join(name)) })
+	dropped, _ := s.try(answering(dirs), func(d *dir) error {
+		if err := s.unlink(d.join(name)); err != nil {
+			return err
+		}
+		return s.syncDir(d)
+	})
 	for _, d := range without(dirs, append(dropped, s.homeDirs()...)...) {
 		s.stampMu.Lock()
 		d.broken.Store(true)
@@ -30,11 +36,12 @@ func (s *FS) dirsWithStray(name string) []*dir {
 // sweepOnceFull clears away what failed for want of space, such as the files of a former home.
 func (s *FS) sweepOnceFull(d *dir) {
 	until := d.fullUntil.Load()
-	if until == 0 || int64(s.now()) < until || d.failed() || !d.fullUntil.CompareAndSwap(until, 0) {
+	// Waiting for the layout would hold up the store's writes behind any table that is slow to finish.
+	if until == 0 || int64(s.now()) < until || d.failed() || !s.layout.TryLock() {
 		return
 	}
-	s.layout.Lock()
 	defer s.layout.Unlock()
+	d.fullUntil.CompareAndSwap(until, 0)
 	_ = s.on(d, func() error { return s.sweep(d) }) // a failure has it tried again
 }
 
@@ -77,6 +84,9 @@ func (s *FS) sweep(d *dir) error {
 		return err
 	}
 	isHome, removed := slices.Contains(s.homeDirs(), d), false
+	if !isHome && s.misstamped.Load() {
+		return errors.New("its stamp may name it a home, and no home takes a newer one")
+	}
 	for _, name := range names {
 		if s.belongs(name, d, isHome) {
 			continue
@@ -96,7 +106,8 @@ func (s *FS) belongs(name string, d *dir, isHome bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for draft := range s.drafts {
-		if name == draft.name && slices.Contains(draft.dirs, d) || kindOf(name) == temporary && strings.HasPrefix(name, draft.name+".") {
+		if name == draft.name && (isHome || slices.Contains(draft.dirs, d)) ||
+			kindOf(name) == temporary && strings.HasPrefix(name, draft.name+".") {
 			return true
 		}
 	}

@@ -66,6 +66,11 @@ func (s *FS) abandon(p *part) {
 	} else {
 		_ = s.on(p.dir, remove)
 	}
+	if name := filepath.Base(p.path); kindOf(name) == immutable { // it was named early
+		s.layout.RLock()
+		defer s.layout.RUnlock()
+		s.dropCopies(name, p.dir)
+	}
 }
 
 // writer writes a new table to all of its disks. It goes on for as long as one of them does.
@@ -285,6 +290,8 @@ func (s *FS) publish(draft *draft, size int64, parts []*part) error {
 	for i, d := range dirs {
 		if s.blame(d, errs[i]); errs[i] == nil {
 			copies = append(copies, &replica{dir: d})
+		} else {
+			s.dropCopies(t.name, d)
 		}
 	}
 	if len(copies) == 0 {
