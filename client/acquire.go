@@ -89,19 +89,22 @@ func (h *Handle) take(ctx context.Context) error {
 func (h *Handle) lock(ctx context.Context, lease Lease) error {
 	for i, dir := range lease.Dirs {
 		reachable := slices.Contains([]string{"healthy", "cordoned", "draining", "full", "out-of-inodes"}, dir.State)
-		if h.holds(dir.LockPath) || (i > 0 && !reachable) {
+		held := h.lockAt(dir.LockPath)
+		if !reachable && (i > 0 || held != nil) {
 			continue
 		}
 		attempt, cancel := context.WithTimeout(ctx, lockTimeout)
 		file, err := deadline.Call(attempt,
-			func() (*os.File, error) { return lockfile.Take(dir.LockPath, 0) },
+			func() (*os.File, error) { return takeUnlessHeld(dir.LockPath, held) },
 			func(late *os.File) { late.Close() })
 		cancel()
 		switch {
-		case err == nil:
+		case file != nil:
 			h.mu.Lock()
 			h.locks[dir.LockPath] = file
 			h.mu.Unlock()
+			held.Close()
+		case err == nil, held != nil:
 		case errors.Is(err, lockfile.ErrHeld):
 			return fmt.Errorf("%w %s", ErrLocked, dir.LockPath)
 		case i == 0:
@@ -111,10 +114,22 @@ func (h *Handle) lock(ctx context.Context, lease Lease) error {
 	return nil
 }
 
-func (h *Handle) holds(lockPath string) bool {
+// takeUnlessHeld returns nil if held is still the file at path. It is not once the disk has dropped
+// out and been mounted anew, and then guards nothing.
+func takeUnlessHeld(path string, held *os.File) (*os.File, error) {
+	if held != nil {
+		now, err := os.Stat(path)
+		if was, _ := held.Stat(); err != nil || os.SameFile(was, now) {
+			return nil, nil
+		}
+	}
+	return lockfile.Take(path, 0)
+}
+
+func (h *Handle) lockAt(path string) *os.File {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.locks[lockPath] != nil
+	return h.locks[path]
 }
 
 // unlock closes the locks but for those at the paths in keep. It does not unlock them outright,

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/allocd/allocd/client"
+	"github.com/allocd/allocd/internal/lockfile"
 	"github.com/allocd/allocd/internal/testenv"
 )
 
@@ -145,4 +146,16 @@ func TestRefusalsAreTyped(t *testing.T) {
 	if disks, err := c.Disks(t.Context()); err != nil || len(disks) != 1 || disks[0].State != "healthy" || disks[0].Leases != 0 {
 		t.Errorf("got %+v, %v", disks, err)
 	}
+}
+
+func TestLockThatWasReplacedIsTakenAgain(t *testing.T) {
+	h := acquire(t, connect(t, testenv.StartDaemon(t, "--lease-ttl", "300ms").Addr))
+	path := h.Lease().LockPath
+	must(t, errors.Join(os.WriteFile(path+".new", nil, 0o600), os.Rename(path+".new", path)))
+	testenv.Eventually(t, "the holder has the new lock", func() bool {
+		lock, err := lockfile.Take(path, 0)
+		lock.Close()
+		return errors.Is(err, lockfile.ErrHeld)
+	})
+	must(t, h.Release(t.Context()))
 }

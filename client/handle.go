@@ -139,7 +139,7 @@ func (h *Handle) heartbeat(ctx context.Context) error {
 	for _, dir := range lease.Dirs {
 		current = append(current, dir.LockPath)
 	}
-	if slices.ContainsFunc(current, h.holds) {
+	if slices.ContainsFunc(current, func(path string) bool { return h.lockAt(path) != nil }) {
 		h.unlock(current...)
 	}
 
