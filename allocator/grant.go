@@ -10,8 +10,8 @@ import (
 	"github.com/allocd/allocd/internal/diskdir"
 )
 
-// errEnded means that the owner's lease ended while its request was under way.
-var errEnded = errors.New("the lease has ended")
+// errOvertaken means that the owner's lease ended, or lost a disk, while its request was under way.
+var errOvertaken = errors.New("the lease has changed")
 
 // Grant returns the owner's lease, and reports whether it had to be made. The lease is durable when
 // Grant returns, which it does within three times DiskTimeout.
@@ -43,7 +43,7 @@ func (a *Allocator) Grant(ctx context.Context, r Request) (lease Lease, created 
 		}
 		// A disk that fails here is marked, so the next turn of the loop waits for it or relocates.
 		lease, err = a.resume(ctx, r, held)
-		if _, marked := errors.AsType[*diskFault](err); !marked && !errors.Is(err, errEnded) {
+		if _, marked := errors.AsType[*diskFault](err); !marked && !errors.Is(err, errOvertaken) {
 			return lease, false, err
 		}
 	}
@@ -59,9 +59,10 @@ func (a *Allocator) resume(ctx context.Context, r Request, l *lease) (Lease, err
 	defer leave()
 
 	a.mu.Lock()
-	if !l.live() {
+	// The wait for the lease may have been as long as it takes a disk to count as hung.
+	if relocation, err := a.admit(r, l); err != nil || relocation != "" || !l.live() {
 		a.mu.Unlock()
-		return Lease{}, errEnded
+		return Lease{}, errOvertaken
 	}
 	changed := a.handOver(l, r)
 	sites, _ := a.present(l)
@@ -99,7 +100,7 @@ func (a *Allocator) resume(ctx context.Context, r Request, l *lease) (Lease, err
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if !l.live() {
-		return Lease{}, errEnded
+		return Lease{}, errOvertaken
 	}
 	l.fresh = !slices.Contains(empty, false)
 	return a.view(l), nil

@@ -67,8 +67,10 @@ func (a *Allocator) rebind(m *mount, found *disk) error {
 		return faultf(Foreign, "it has the same marker as %s; is it a copy of that disk, or the same directory?", other.path)
 	}
 	displaced, vacant := m.disk, found.mount
-	if displaced.present() {
-		displaced.goneSince = time.Now()
+	for _, d := range []*disk{displaced, found} {
+		if d.present() {
+			d.goneSince = time.Now()
+		}
 	}
 	found.Unread = found.Unread || displaced.Provisional
 	m.fault = faultf(Missing, "it has just been found")

@@ -67,9 +67,9 @@ func (r *record) valid() bool {
 		len(r.Disks) > 0 && !slices.ContainsFunc(r.Disks, func(id string) bool { return !diskdir.ValidName(id) })
 }
 
-// onDisk is the record as it is written beside a directory.
+// onDisk is the record as it is written beside a directory. Being stale lets no data be deleted by itself.
 func (r record) onDisk() record {
-	r.fate = fate{}
+	r.fate = fate{Stale: r.Stale}
 	return r
 }
 
@@ -86,6 +86,8 @@ type lease struct {
 	backoff time.Duration
 	usage   *usage
 	counted share
+	// staleOnDisk is set once a record beside its directories says that it is stale.
+	staleOnDisk bool
 }
 
 func (l *lease) live() bool { return !l.Stale && l.Ended == "" }
@@ -209,6 +211,6 @@ func (a *Allocator) markStale(l *lease) {
 	a.save(l)
 }
 
-func without(ids []string, id string) []string {
-	return slices.DeleteFunc(slices.Clone(ids), func(other string) bool { return other == id })
+func without(ids []string, unwanted ...string) []string {
+	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return slices.Contains(unwanted, id) })
 }

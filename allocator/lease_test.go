@@ -291,3 +291,23 @@ func TestFailingDataDirectoryShowsAndLeavesNoPileOfFolders(t *testing.T) {
 		})
 	}
 }
+
+func TestRepeatedReleaseIsNotFoundOnlyOnceTheFirstIsDurable(t *testing.T) {
+	onNode(t, "round-robin", "a", func(n *node) {
+		var broken atomic.Bool
+		n.config.crash = func(step string) error {
+			if strings.HasPrefix(step, "journal") && broken.Load() {
+				return errors.New("no space")
+			}
+			return nil
+		}
+		n.restart()
+		lease := n.grant(Request{})
+		broken.Store(true)
+		for range 2 {
+			n.wantRefusal(n.Release(lease.ID, nil, false), CodeDataDirUnavailable, n.config.DataDir)
+		}
+		broken.Store(false)
+		n.wantRefusal(n.Release(lease.ID, nil, false), CodeLeaseNotFound, lease.ID)
+	})
+}

@@ -140,12 +140,17 @@ func (a *Allocator) install(l *lease) {
 	}
 	a.owners[l.owner()] = newer
 	if stale != nil && stale != newer {
-		// Nothing shows that the owner knows of the change, so this copy goes only if it is empty.
-		stale.Heard, stale.Kept = false, false
-		a.markStale(stale)
-		a.log.Warn("found a stale copy; it is kept until it is released",
-			stale.attrs("path", diskdir.StatePath(a.disks[stale.Disks[0]].Path, stale.Name), "newer", newer.ID)...)
+		a.keepStale(stale, "newer", newer.ID)
 	}
+}
+
+// keepStale sets aside a copy that the daemon has found to be stale. Nothing shows that the owner
+// knows of the change, so it goes only if it is empty.
+func (a *Allocator) keepStale(l *lease, evidence ...any) {
+	l.Heard, l.Kept = false, false
+	a.markStale(l)
+	path := diskdir.StatePath(a.disks[l.Disks[0]].Path, l.Name)
+	a.log.Warn("found a stale copy; it is kept until it is released", append(l.attrs("path", path), evidence...)...)
 }
 
 // siblings returns the paths that the markers say have been disks of this node.
@@ -233,6 +238,7 @@ func (a *Allocator) rebuild(r record, d *disk) {
 		r.Disks = []string{d.ID}
 	}
 	l := a.leases[r.ID]
+	foundStale := r.Stale && (l == nil || l.live())
 	switch {
 	case l == nil:
 		l = &lease{record: r.onDisk()}
@@ -246,6 +252,9 @@ func (a *Allocator) rebuild(r record, d *disk) {
 		if home := r.Disks[0]; slices.Contains(l.Disks, home) {
 			l.Disks = append([]string{home}, without(l.Disks, home)...)
 		}
+	}
+	if foundStale {
+		a.keepStale(l, "reason", "its record says so")
 	}
 	a.addDir(l, d.ID)
 	a.save(l)

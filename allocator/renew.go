@@ -1,6 +1,9 @@
 package allocator
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Heartbeat renews a lease and returns it with current advice. A nil epoch matches any.
 // It waits for no disk.
@@ -27,7 +30,11 @@ func (a *Allocator) Release(id string, epoch *uint64, keep bool) error {
 	a.mu.Lock()
 	l, err := a.find(id, epoch, func(l *lease) bool { return l.live() || (l.Ended == "" && !keep) })
 	if err != nil {
+		ended := a.leases[id] != nil && a.leases[id].Ended != ""
 		a.mu.Unlock()
+		if ended { // a caller takes the refusal to mean that its first try, which may have failed, is durable
+			return cmp.Or(a.sync(), err)
+		}
 		return err
 	}
 	if l.state == Active {

@@ -77,18 +77,20 @@ func (a *Allocator) sweep(now time.Time, elapsed time.Duration) {
 			}
 		case l.Placement != Single && l.state == Active && a.newDevice(l, healthy) != nil:
 			a.startChore(l, a.extend)
+		case a.needsRewrite(l):
+			a.startChore(l, a.rewrite)
 		}
 	}
 }
 
 // ages reports whether a lease's grace period runs: only while its owner could come back to it.
 func (a *Allocator) ages(l *lease) bool {
-	if l.Stale {
-		_, reachable := a.present(l)
+	if _, reachable := a.present(l); l.Stale || !reachable {
 		return reachable
 	}
-	home := a.disks[l.Disks[0]]
-	return home.present() || home.Replaced || slices.Contains(l.Vacated, home.ID)
+	gone, left := a.needed(l)
+	gone = slices.DeleteFunc(gone, func(d *disk) bool { return d.Replaced })
+	return len(gone) == 0 || (l.Placement == Mirror && len(gone) == 1 && len(left) > 1 && gone[0].ID != l.Disks[0])
 }
 
 func (a *Allocator) due(l *lease) bool {
