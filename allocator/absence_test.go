@@ -54,14 +54,26 @@ func TestRetiredDiskIsNotMissedWithoutTheJournal(t *testing.T) {
 		n.must(err)
 		n.report(lease, 5, 5, 0)
 		n.report(lease, 5, 5, 0)
-		n.config.Disks = n.config.Disks[:2]
+		all := n.config.Disks
+		n.config.Disks = all[:2]
 		n.restart()
 		n.pass(2 * tick)
 		n.loseDataDirectory()
 		n.start()
-		if again := n.grant(Request{Placement: Spread}); again.ID != lease.ID || again.Fresh || len(again.Dirs) != 2 {
+		if again := n.grant(Request{Placement: Spread}); again.ID != lease.ID || again.Fresh {
 			t.Errorf("got %+v", again)
 		}
+
+		// The release still reaches the folder on that disk.
+		n.write(lease.Dirs[2].Path)
+		n.must(n.Release(lease.ID, nil, false))
+		n.pass(2 * tick)
+		n.config.Disks = all
+		n.restart()
+		_, err = n.Adopt(n.disk("c").ID) // the new journal does not know it
+		n.must(err)
+		n.pass(2 * testProbe)
+		n.wantData(lease.Dirs[2].Path, false)
 	})
 }
 

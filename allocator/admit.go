@@ -47,6 +47,7 @@ func (a *Allocator) needed(l *lease) (gone, left []*disk) {
 	for _, id := range l.Disks {
 		switch d := a.disks[id]; {
 		case slices.Contains(l.Vacated, id) && len(l.Vacated) < len(l.Disks):
+		case slices.Contains(l.Retired, id) && d.mount == nil:
 		case d.present():
 			left = append(left, d)
 		default:

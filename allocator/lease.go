@@ -42,6 +42,8 @@ type record struct {
 	User       *int   `json:"user,omitempty"`
 	// Disks has the ids of its disks, home first. The slice is replaced, never changed in place.
 	Disks []string `json:"disks"`
+	// Retired has those of them that were vacated and have left the configuration.
+	Retired []string `json:"retired,omitempty"`
 
 	fate
 }
@@ -211,6 +213,6 @@ func (a *Allocator) markStale(l *lease) {
 	a.save(l)
 }
 
-func without(ids []string, unwanted ...string) []string {
-	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return slices.Contains(unwanted, id) })
+func without(ids []string, id string) []string {
+	return slices.DeleteFunc(slices.Clone(ids), func(other string) bool { return other == id })
 }

@@ -13,11 +13,17 @@ import (
 
 // retired returns the disks that a lease's holder has emptied, and that have left the configuration.
 func (a *Allocator) retired(l *lease) []string {
-	return slices.DeleteFunc(slices.Clone(l.Vacated), func(id string) bool { return id == l.Disks[0] || a.disks[id].mount != nil })
+	var retired []string
+	for _, id := range l.Disks[1:] {
+		if a.disks[id].mount == nil && (slices.Contains(l.Vacated, id) || slices.Contains(l.Retired, id)) {
+			retired = append(retired, id)
+		}
+	}
+	return retired
 }
 
 func (a *Allocator) needsRewrite(l *lease) bool {
-	if l.Ended != "" || (l.Stale && l.staleOnDisk) || (!l.Stale && len(a.retired(l)) == 0) {
+	if l.Ended != "" || (l.Stale && l.staleOnDisk) || (!l.Stale && slices.Equal(a.retired(l), l.Retired)) {
 		return false
 	}
 	_, reachable := a.present(l)
@@ -28,8 +34,8 @@ func (a *Allocator) needsRewrite(l *lease) bool {
 func (a *Allocator) rewrite(l *lease) error {
 	a.mu.Lock()
 	sites, _ := a.present(l)
-	record, retired := l.onDisk(), a.retired(l)
-	record.Disks = without(record.Disks, retired...)
+	record := l.onDisk()
+	record.Retired = a.retired(l)
 	a.mu.Unlock()
 
 	err := errors.Join(a.onEach(sites, func(_ int, dir *diskdir.Dir) error {
@@ -44,10 +50,7 @@ func (a *Allocator) rewrite(l *lease) error {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	l.staleOnDisk = record.Stale && len(sites) > 0
-	if retired = slices.DeleteFunc(retired, func(id string) bool { return !slices.Contains(a.retired(l), id) }); len(retired) > 0 {
-		l.Disks, l.Vacated = without(l.Disks, retired...), without(l.Vacated, retired...)
-		a.save(l)
-	}
+	l.staleOnDisk, l.Retired = record.Stale && len(sites) > 0, record.Retired
+	a.save(l)
 	return nil
 }
