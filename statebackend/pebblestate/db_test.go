@@ -16,7 +16,7 @@ import (
 
 func openDB(t *testing.T, budget *engine.Budget) *db {
 	memory := must(join(budget, 1))
-	d := must(open(Options{Logger: slog.Default()}, memory, folder{vfs.NewMem(), "db"}, false))
+	d := must(open(Options{Logger: slog.Default()}, memory, newStoreFS(folder{vfs.NewMem(), "db"}), false))
 	t.Cleanup(func() {
 		check(d.Close(false))
 		memory.leave()

@@ -1,11 +1,13 @@
 package pebblestate
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -16,6 +18,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/allocd/allocd/internal/testenv"
 	sb "github.com/allocd/allocd/statebackend"
 	"github.com/allocd/allocd/statebackend/checkpoint"
 )
@@ -150,4 +153,48 @@ func TestACorruptTableIsAnErrorAndIsNotStored(t *testing.T) {
 	check(s.Close())
 	_, values = openValues(t, config)
 	expect(t, values, "safe")
+}
+
+func TestAnOpenThatWasGivenUpHarmsNeitherTheProcessNorTheNextStore(t *testing.T) {
+	var wroteOptions atomic.Bool
+	for name, stalls := range map[string]func(errorfs.Op) bool{
+		"before it takes the cache": func(op errorfs.Op) bool { return op.Kind == errorfs.OpOpenDir },
+		"before it cleans up": func(op errorfs.Op) bool {
+			if op.Kind == errorfs.OpRename && strings.Contains(op.Path, "dbtmp") {
+				wroteOptions.Store(true)
+			}
+			return op.Kind == errorfs.OpFileSync && wroteOptions.Load()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ctx, giveUp := context.WithCancel(t.Context())
+			thaw := make(chan struct{})
+			first := configOn(t, errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
+				if ctx.Err() != nil && (op.Kind == errorfs.OpCreate || op.Kind == errorfs.OpRemove) {
+					t.Errorf("%s was changed without the lock", op.Path)
+				}
+				if stalls(op) {
+					giveUp()
+					<-thaw
+				}
+				return nil
+			})))
+			next := configOn(t, vfs.Default)
+			next.Dir, next.Checkpoints, first.Checkpoints = first.Dir, nil, nil
+			check(must(sb.Open(ctx, next)).Close()) // which leaves files to clean up
+			if _, err := sb.Open(ctx, first); !errors.Is(err, context.Canceled) {
+				t.Fatalf("got %v", err)
+			}
+
+			s, values := openValues(t, next)
+			check(errors.Join(values.Set(0, "kept"), s.Close()))
+			close(thaw)
+			testenv.Eventually(t, "the first has ended", func() bool {
+				stacks := make([]byte, 1<<20)
+				return !strings.Contains(string(stacks[:runtime.Stack(stacks, true)]), "deadline.Call")
+			})
+			_, values = openValues(t, next)
+			expect(t, values, "kept")
+		})
+	}
 }

@@ -26,13 +26,14 @@ func layout(memTable int64) *pebble.Options {
 	return o
 }
 
-func open(options Options, memory *share, f folder, readOnly bool) (*db, error) {
+func open(options Options, memory *share, files *storeFS, readOnly bool) (*db, error) {
+	f := files.home
 	initial, err := f.List()
 	if err != nil {
 		return nil, err
 	}
 	d := &db{
-		health: newHealth(options.Logger.With("dir", f.path)), memory: memory, files: newStoreFS(f),
+		health: newHealth(options.Logger.With("dir", f.path)), memory: memory, files: files,
 		iterators: map[*pebble.Iterator]struct{}{}, closing: make(chan struct{}),
 	}
 	d.cache = newCache(d)

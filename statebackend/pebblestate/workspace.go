@@ -110,9 +110,17 @@ func (w *workspace) Start(ctx context.Context) (engine.DB, error) {
 }
 
 func (w *workspace) open(ctx context.Context, f folder, readOnly bool) (*db, error) {
-	return deadline.Call(ctx,
-		func() (*db, error) { return open(w.options, w.memory, f, readOnly) },
-		func(d *db) { _ = d.Close(false) })
+	// If ctx ends, Pebble goes on opening after the workspace has given up its memory and its lock.
+	files := newStoreFS(f)
+	w.memory.blocks.Ref()
+	d, err := deadline.Call(ctx, func() (*db, error) {
+		defer w.memory.blocks.Unref()
+		return open(w.options, w.memory, files, readOnly)
+	}, func(d *db) { _ = d.Close(false) })
+	if err != nil {
+		files.fence()
+	}
+	return d, err
 }
 
 func (w *workspace) ReadScratch(ctx context.Context, spans []engine.Span, yield func(key, value []byte) error) error {
