@@ -46,6 +46,7 @@ type dir struct {
 
 	lookups, lookupTime atomic.Int64 // random reads that reached the disk
 	worst, worstAt      atomic.Int64 // the slowest recent read, and when it ended
+	usual               atomic.Int64 // the mean of recent lookups
 
 	// FS.mu guards the rest.
 	advice Dir

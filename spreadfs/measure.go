@@ -13,6 +13,8 @@ const (
 	// heatMemory is the time constant of read counts, and gaugeMemory that of a disk's figures.
 	heatMemory  = 8 * time.Second
 	gaugeMemory = 2 * time.Second
+	// Counts of fewer than enoughLookups are mostly noise, so a store that makes so few remembers for longer.
+	enoughLookups, sparseMemory = 1000, time.Minute
 	// adviceLife is how long advice stands in for the store's own view of the disks.
 	adviceLife = 30 * time.Second
 )
@@ -100,6 +102,9 @@ func (s *FS) measure(ctx context.Context) {
 
 func (s *FS) measureTables(elapsed time.Duration) {
 	keep, all := decay(elapsed, heatMemory), 0.0
+	if s.traffic.lookups < enoughLookups {
+		keep = decay(elapsed, sparseMemory)
+	}
 	for _, t := range s.tables {
 		lookups := float64(t.lookups.Swap(0))
 		t.heat.own = t.heat.own*keep + lookups
@@ -131,6 +136,7 @@ func (s *FS) measureDirs(elapsed time.Duration) {
 		g.lookups = g.lookups*keep + float64(lookups-g.lastLookups)
 		g.wait = g.wait*keep + time.Duration(wait-g.lastWait).Seconds()
 		g.lastLookups, g.lastWait = lookups, wait
+		d.usual.Store(int64(g.latency() * float64(time.Second)))
 	}
 	s.traffic.written *= keep
 	l, _ := s.snapshot()

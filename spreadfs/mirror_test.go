@@ -230,3 +230,28 @@ func TestSoleCopyOnAFailedDiskGivesTheErrorAndNewTablesGoElsewhere(t *testing.T)
 		expectTables(t, s, 6, 100)
 	})
 }
+
+func TestDisksThatAreAllSlowAreNotAskedTwice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := filled(t, 2, 2)
+		s := openStore(t, l.options(2))
+		file, err := s.Open(filepath.Join(s.Home(), tableName(0)), vfs.RandomReadsOption)
+		must(t, err)
+		defer file.Close()
+		l.inject(func(op string, _ int, _ string) error {
+			if op == "read" {
+				time.Sleep(5 * hedgeAfter)
+			}
+			return nil
+		})
+		const reads = 200
+		for range reads {
+			_, err := file.ReadAt(make([]byte, 10), 0)
+			must(t, err)
+			time.Sleep(5 * hedgeAfter)
+		}
+		if hedged := s.Stats().HedgedReads; hedged > reads/4 {
+			t.Errorf("%d of %d reads were made twice", hedged, reads)
+		}
+	})
+}

@@ -68,7 +68,8 @@ func (r *reader) race(first, second *replica, p []byte, offset int64) error {
 	}
 	lead, backup := &state.attempts[0], &state.attempts[1]
 	lead.start(r, first, len(p), offset)
-	wait := hedgeAfter + 4*second.dir.delay(s.now())
+	began := s.now()
+	wait := hedgeAfter + 4*second.dir.delay(began)
 	if !r.random {
 		wait += scanPatience
 	}
@@ -88,7 +89,9 @@ func (r *reader) race(first, second *replica, p []byte, offset int64) error {
 				first.dir.overdue.Add(1)
 			}
 			// Each read of a disk that hangs takes up a thread, so only a failure is worth another.
-			if hedged || second.dir.overdue.Load() > 0 || second.dir.stuck.Load() > 0 {
+			// Where all disks are slow, a second read would only lengthen another queue.
+			if hedged || second.dir.overdue.Load() > 0 || second.dir.stuck.Load() > 0 ||
+				s.now()-began < 4*time.Duration(second.dir.usual.Load()) {
 				state.timer.Reset(wait)
 				continue
 			}
