@@ -59,7 +59,10 @@ func scenarios() []scenario {
 	}, {
 		name: "neighbour", title: "Uniform keys; another process keeps 16 reads in flight on one disk",
 		placements: []bench.Placement{roundRobin, leastLoad},
-		adjust:     func(t *trial) { t.Keys, t.neighbour = bench.Uniform, true },
+		adjust: func(t *trial) {
+			t.Keys, t.neighbour = bench.Uniform, true
+			t.Duration = 40 * time.Second // until even round robin has flushed and compacted
+		},
 		targets: func(r results) []target {
 			return []target{times("least-load / round-robin", r.ratio(leastLoad, roundRobin), 1.5)}
 		},
