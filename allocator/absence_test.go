@@ -7,12 +7,6 @@ import (
 	"time"
 )
 
-func (n *node) loseDataDirectory() {
-	n.t.Helper()
-	n.stop()
-	n.must(os.RemoveAll(n.config.DataDir))
-}
-
 func TestGraceStandsStillWhileAReplacedDiskIsAway(t *testing.T) {
 	onNode(t, "round-robin", "a", func(n *node) {
 		lease := n.grant(Request{})

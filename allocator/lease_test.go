@@ -49,8 +49,7 @@ func TestAnyTextIsASafeAndDistinctOwner(t *testing.T) {
 		if len(owners) != 3*len(texts) {
 			t.Fatalf("%d owners share %d directories", 3*len(texts), len(owners))
 		}
-		n.stop()
-		n.must(os.RemoveAll(n.config.DataDir))
+		n.loseDataDirectory()
 		n.start()
 		for path, r := range owners {
 			if got := n.grant(r).Path; got != path || filepath.Dir(filepath.Dir(path)) != n.path("a/leases") {
@@ -70,7 +69,7 @@ func TestLateReleaseOfAnEarlierAttemptLeavesTheRetryAlone(t *testing.T) {
 		if repeat := n.grant(Request{Holder: "retry"}); retry.Epoch != first.Epoch+1 || repeat.Epoch != retry.Epoch {
 			t.Fatalf("epochs %d, %d, %d", first.Epoch, retry.Epoch, repeat.Epoch)
 		}
-		for _, event := range []func(){func() {}, n.restart, func() { n.stop(); n.must(os.RemoveAll(n.config.DataDir)); n.start() }} {
+		for _, event := range []func(){func() {}, n.restart, func() { n.loseDataDirectory(); n.start() }} {
 			event()
 			n.wantRefusal(n.Release(first.ID, &first.Epoch, false), CodeStaleEpoch, "epoch 2, not 1")
 			_, err := n.Heartbeat(first.ID, &first.Epoch, nil)
@@ -220,8 +219,7 @@ func TestRecordThatAPowerCutEmptiedIsWrittenAgain(t *testing.T) {
 		n.must(os.Truncate(filepath.Join(filepath.Dir(lease.Path), "lease.json"), 0))
 		n.restart()
 		n.grant(Request{})
-		n.stop()
-		n.must(os.RemoveAll(n.config.DataDir))
+		n.loseDataDirectory()
 		n.start()
 		n.wantData(n.grant(Request{}).Path, true)
 	})

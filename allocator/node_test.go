@@ -84,6 +84,12 @@ func (n *node) restart() {
 	n.start()
 }
 
+func (n *node) loseDataDirectory() {
+	n.t.Helper()
+	n.stop()
+	n.must(os.RemoveAll(n.config.DataDir))
+}
+
 // pass lets fake time go by, and the background work that it sets off finish.
 func (n *node) pass(d time.Duration) {
 	time.Sleep(d)

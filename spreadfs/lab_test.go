@@ -103,6 +103,16 @@ func (l *lab) kill(disks ...int) {
 	})
 }
 
+// failing fails the given calls on one disk.
+func failing(err error, victim int, ops ...string) func(string, int, string) error {
+	return func(op string, disk int, _ string) error {
+		if disk == victim && slices.Contains(ops, op) {
+			return err
+		}
+		return nil
+	}
+}
+
 func (l *lab) diskOf(path string) int {
 	return slices.IndexFunc(l.paths, func(p string) bool { return path == p || filepath.Dir(path) == p })
 }

@@ -27,12 +27,7 @@ func TestDamagedCopyInTheHomeDoesNotCostTheGoodOne(t *testing.T) {
 func TestStrayThatCouldNotBeSweptNeverPassesForALaterTable(t *testing.T) {
 	l := filled(t, 3, 1)
 	must(t, os.WriteFile(filepath.Join(l.paths[1], tableName(9)), contents(1, 500), 0o644))
-	l.inject(func(op string, disk int, _ string) error {
-		if disk == 1 && (op == "create" || op == "remove") {
-			return syscall.EROFS
-		}
-		return nil
-	})
+	l.inject(failing(syscall.EROFS, 1, "create", "remove"))
 	o := l.options(1)
 	o.Dirs[0].Weight = 0
 	s := openStore(t, o)
@@ -135,16 +130,6 @@ func TestCloseGivesUpOnAHomeThatHangsInAMove(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	})
-}
-
-// failing fails the given calls on one disk.
-func failing(err error, victim int, ops ...string) func(string, int, string) error {
-	return func(op string, disk int, _ string) error {
-		if disk == victim && slices.Contains(ops, op) {
-			return err
-		}
-		return nil
-	}
 }
 
 func TestManifestNeverNamesATableThatAPowerCutCouldLose(t *testing.T) {
