@@ -97,6 +97,9 @@ func (d *diskIO) create(dir *diskdir.Dir, site core.Site, record core.Record) er
 }
 
 func (d *diskIO) sharing(record core.Record) diskdir.Sharing {
+	if record.MountedAt != "" {
+		return diskdir.Sharing{User: record.User}
+	}
 	return diskdir.Sharing{User: record.User, Group: d.config.TaskGroup}
 }
 

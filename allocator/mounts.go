@@ -56,8 +56,8 @@ func (a *Allocator) configure(disks []DiskConfig, wasDisk func(path string) bool
 
 // checkDisks makes the paths absolute, and refuses directories that are repeated or nested.
 func checkDisks(ctx context.Context, disks []DiskConfig, timeout time.Duration) ([]DiskConfig, error) {
-	if len(disks) == 0 || len(disks) > maxDisks {
-		return nil, fmt.Errorf("%d directories are given; there must be from 1 to %d", len(disks), maxDisks)
+	if len(disks) > maxDisks {
+		return nil, fmt.Errorf("%d directories are given; the limit is %d", len(disks), maxDisks)
 	}
 	disks = slices.Clone(disks)
 	for i := range disks {

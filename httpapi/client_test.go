@@ -16,8 +16,8 @@ func TestClientTypesMatchTheDaemons(t *testing.T) {
 		daemon, client any
 		daemonOnly     string
 	}{
-		{allocator.Request{}, client.Request{}, "Holder Caller"},
-		{allocator.Lease{}, client.Lease{}, ""},
+		{allocator.Request{}, client.Request{}, "Holder MountedAt Caller"},
+		{allocator.Lease{}, client.Lease{}, "MountedAt"},
 		{allocator.DirIO{}, client.DirIO{}, ""},
 		{allocator.Disk{}, client.Disk{},
 			"Cordoned ActiveLeases Leftovers Trash Fill InodeFill Utilization Capacity CapacitySource Members Blame Drain MovedBytes Timeouts"},

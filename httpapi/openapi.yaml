@@ -275,6 +275,7 @@ components:
         holder: {type: string, maxLength: 256, description: A nonce of the asking process. A new one raises the epoch.}
         restorable: {type: boolean, description: "The holder can rebuild the contents, so timers may give them up."}
         relocate: {type: boolean, description: Take a fresh directory at once if the owner's disk is away. It implies `restorable`.}
+        mounted_at: {type: string, maxLength: 1024, description: "Where the caller mounts the directory for another program. The lease is then its user's alone, and neither expires nor moves."}
         expected_bytes: {type: integer, minimum: 0, description: A new lease goes only where it has this much room.}
         placement: {$ref: "#/components/schemas/Placement"}
         labels:
@@ -303,6 +304,7 @@ components:
         fresh: {type: boolean, description: "The directory was empty when it was asked for, so restore from a checkpoint."}
         state: {type: string, enum: [active, kept, expired, stale]}
         restorable: {type: boolean}
+        mounted_at: {type: string, description: As in its request.}
         user: {type: integer, description: "The id of the user who made it, if that is known."}
         size_bytes: {type: integer, description: "The space that its directories take, if that is known."}
         unused_since: {type: string, format: date-time, description: Absent while it is in use.}

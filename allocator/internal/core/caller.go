@@ -18,6 +18,8 @@ func (c Caller) is(uid *int) bool { return c.UID != nil && uid != nil && *c.UID 
 // it wrote there, the lease's user could read.
 func (n *Node) mayUse(c Caller, l *lease) bool {
 	switch {
+	case l.MountedAt != "" && l.User != nil:
+		return c.is(l.User)
 	case c.HasToken:
 		return true
 	case l.Anonymous:

@@ -70,6 +70,8 @@ func (n *Node) drainOf(l *lease, d *disk) (moving bool, bytes uint64, pin string
 	case l.state == Stale || slices.Contains(l.Vacated, d.ID):
 		return false, 0, ""
 
+	case l.MountedAt != "":
+		return false, 0, "it is mounted as a volume; delete the pod that has it"
 	case !d.reachable() && (l.Placement == Single || l.state != Active):
 		return false, 0, "the disk cannot be read, so nothing can be moved off it; mend the disk, replace it, or release the lease"
 	case l.Placement == Single && l.survey.locked && l.state != Active && l.choreEnded.Sub(l.evictedAt) > timeToStop:

@@ -38,6 +38,9 @@ func (n *Node) route(r Request, now time.Time) (l *lease, relocation string, err
 	if l != nil && !n.mayUse(r.Caller, l) {
 		return nil, "", notYours(l, "choose other names, or have an operator run \"allocd release "+l.ID+"\"")
 	}
+	if l != nil && l.MountedAt != r.MountedAt {
+		return nil, "", Refuse(CodePlacementMismatch, "this owner's lease %s has mounted_at %q, not %q; choose other names", l.ID, l.MountedAt, r.MountedAt)
+	}
 	// What is on the disks is as restorable as its last holder said. Only if that is lost does the request's word count.
 	restorable := r.Restorable
 	if l != nil {
@@ -151,7 +154,7 @@ func (n *Node) reserve(r Request, old *lease, ticket *uint64, relocation string,
 		Placement: r.Placement, Labels: r.Labels, Policy: n.config.Policy, Reason: relocation + reason, Disks: disks,
 		Generation: n.placer.counter.Generation, Epoch: 1, Holder: r.Holder,
 		User: r.Caller.UID, Private: !r.Caller.InTaskGroup, Anonymous: r.Caller.UID == nil && !r.Caller.HasToken,
-		Restorable: r.Restorable,
+		Restorable: r.Restorable, MountedAt: r.MountedAt,
 	}}
 	if old != nil {
 		l.Epoch = old.Epoch + 1

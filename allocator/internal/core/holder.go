@@ -56,6 +56,10 @@ func (n *Node) Release(t Target, keep bool, now time.Time) error {
 	if err != nil {
 		return err
 	}
+	// Once whoever mounted it has fallen silent, an operator may clear up after it.
+	if l.MountedAt != "" && (keep || (t.Force && now.Before(l.expires))) {
+		return Refuse(CodeLeaseInUse, "lease %s is mounted at %q; delete the pod that has it", l.ID, l.MountedAt)
+	}
 	if l.state == Active {
 		n.depart(l, now)
 	}

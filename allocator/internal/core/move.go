@@ -24,7 +24,7 @@ func (n *Node) mustLeave(l *lease) bool {
 	d := n.Disks.byID[l.home()]
 	// A caller that only asked for a path may be at work, so only the operator can say that it must go.
 	return l.Placement == Single && l.live() && d.Draining && d.reachable() && (d.Evicting || (l.state != Active && l.Locks)) &&
-		l.obstacle == ""
+		l.obstacle == "" && l.MountedAt == ""
 }
 
 // destination returns the healthy directory with the most room, or why there is none.

@@ -147,6 +147,9 @@ func (n *Node) checkLimit() error {
 
 func (p *placer) noUsableDisk(problem string, labels []string) error {
 	causes := []string{problem}
+	if len(p.disks.mounts) == 0 {
+		causes = append(causes, "no mount matches the patterns in the configuration")
+	}
 	for _, m := range p.disks.mounts {
 		if !m.disk.healthy() {
 			causes = append(causes, m.disk.describe())

@@ -56,6 +56,8 @@ type terms struct {
 	Anonymous bool `json:"anonymous,omitempty"`
 	// Private is set if its user is not in the task group, so that no member may take the lease over.
 	Private bool `json:"private,omitempty"`
+	// MountedAt never changes. A lease that has it is its user's alone, and neither expires nor moves.
+	MountedAt string `json:"mounted_at,omitempty"`
 	// Disks has the ids of its disks, home first. Retired has those of them that were vacated and
 	// have left the configuration.
 	Disks   []string `json:"disks"`

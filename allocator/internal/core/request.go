@@ -45,6 +45,9 @@ type Request struct {
 	ExpectedBytes uint64 `json:"expected_bytes"`
 	JobName       string `json:"job_name"`
 	OperatorName  string `json:"operator_name"`
+	// MountedAt is where the caller mounts the directory for another program. That one takes no lock,
+	// cannot be told to stop and outlives the caller, so the lease stays active and in place until its release.
+	MountedAt string `json:"mounted_at"`
 
 	Caller Caller `json:"-"`
 }
@@ -70,8 +73,11 @@ func (r *Request) Validate() error {
 		return Refuse(CodeInvalidRequest, "expected_bytes is %d; the limit is %d", r.ExpectedBytes, maxBytes)
 	case !slices.Contains([]Placement{Single, Spread, Mirror}, r.Placement):
 		return Refuse(CodeInvalidRequest, "placement is %.40q; it must be single, spread or mirror", r.Placement)
+	case r.MountedAt != "" && (r.Placement != Single || r.Restorable):
+		return Refuse(CodeInvalidRequest, "mounted_at is for a single lease that is not restorable")
 	}
 	return cmp.Or(
+		checkText("mounted_at", r.MountedAt, maxTextBytes),
 		checkText("job", r.Job, maxTextBytes), checkText("operator", r.Operator, maxTextBytes),
 		checkText("job_name", r.JobName, maxTextBytes), checkText("operator_name", r.OperatorName, maxTextBytes),
 		checkText("holder", r.Holder, maxHolderBytes), checkText("scope", r.Scope, maxHolderBytes), CheckLabels(r.Labels))

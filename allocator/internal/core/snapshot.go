@@ -25,6 +25,8 @@ type Lease struct {
 	Dirs         []Dir      `json:"dirs"`
 
 	Restorable bool `json:"restorable"`
+	// MountedAt is where its holder has mounted it for another program, if it has.
+	MountedAt string `json:"mounted_at,omitempty"`
 	// User is the id of the user who made it, if that is known.
 	User *int `json:"user,omitempty"`
 	// SizeBytes is nil until the size is known.

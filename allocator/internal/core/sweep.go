@@ -50,7 +50,7 @@ func (n *Node) Tick(now time.Time, elapsed time.Duration) (chores []Chore) {
 		switch {
 		case l.state == placing:
 			continue
-		case l.state == Active && now.After(l.expires):
+		case l.state == Active && now.After(l.expires) && l.MountedAt == "":
 			l.expire(now)
 			n.leases.memory.remember(l, now)
 			n.leases.save(l, now)

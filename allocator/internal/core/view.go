@@ -48,7 +48,7 @@ func (n *Node) matches(l *lease, f Filter) bool {
 	if f.Search == "" {
 		return true
 	}
-	texts := []string{l.Job, l.Operator, cmp.Or(l.JobName, l.Job) + " / " + cmp.Or(l.OperatorName, l.Operator)}
+	texts := []string{l.Job, l.Operator, l.MountedAt, cmp.Or(l.JobName, l.Job) + " / " + cmp.Or(l.OperatorName, l.Operator)}
 	for _, id := range l.Disks {
 		texts = append(texts, diskdir.StatePath(n.Disks.byID[id].Path, l.Name))
 	}
@@ -129,7 +129,7 @@ func (n *Node) view(l *lease) Lease {
 		ID: l.ID, Job: l.Job, Operator: l.Operator, Slot: l.Slot, JobName: l.JobName, OperatorName: l.OperatorName,
 		Placement: l.Placement, Epoch: l.Epoch, Fresh: l.fresh, State: l.state, Policy: l.Policy, Reason: l.Reason,
 		ExpiresAt: l.expires.UTC().Truncate(time.Millisecond), HeartbeatMS: max(n.heartbeatInterval(l).Milliseconds(), 1),
-		Restorable: l.Restorable, User: l.User, SizeBytes: l.survey.bytes,
+		Restorable: l.Restorable, MountedAt: l.MountedAt, User: l.User, SizeBytes: l.survey.bytes,
 	}
 	if l.unused() {
 		view.UnusedSince = l.UnusedSince.UTC().Truncate(time.Millisecond)
