@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -120,7 +121,7 @@ func check(ctx context.Context, flags *pflag.FlagSet, stdout, stderr io.Writer) 
 	}
 	disks, err := daemon.Check(ctx, settings, log)
 	if len(disks) == 0 {
-		return err
+		return cmp.Or(err, errors.New("no mount matches the patterns in the configuration"))
 	}
 	table := tabwriter.NewWriter(stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "DISK\tDEVICE\tSTATE")
@@ -154,7 +155,7 @@ func reload(ctx context.Context, d *daemon.Daemon, flags *pflag.FlagSet, running
 		return err
 	}
 	*running = next
-	log.Info("reloaded the directories", "count", len(next.Dirs()))
+	log.Info("reloaded the directories", "count", max(len(next.Disks), 1))
 	if !reflect.DeepEqual(loaded, next) {
 		log.Warn("other settings have changed too; they take effect at the next start")
 	}

@@ -41,7 +41,9 @@ type Config struct {
 
 // Disk is a directory to lease from. Only the YAML file can give more than its path.
 type Disk struct {
-	Path           string
+	Path string
+	// Pattern is set if Path stands for a directory on each mount that it matches. See Config.Dirs.
+	Pattern        bool
 	Labels         []string
 	IOPS           float64
 	BytesPerSecond float64
@@ -142,14 +144,6 @@ func (c *Config) Validate() error {
 	check(c.LogFormat == "text" || c.LogFormat == "json", "log-format", fmt.Sprintf("%q", c.LogFormat), "text or json")
 	check(new(slog.Level).UnmarshalText([]byte(c.LogLevel)) == nil, "log-level", fmt.Sprintf("%q", c.LogLevel), "debug, info, warn or error")
 	return errors.Join(errs...)
-}
-
-// Dirs returns the directories to lease from, with the default if none is given.
-func (c *Config) Dirs() []Disk {
-	if len(c.Disks) == 0 {
-		return []Disk{{Path: filepath.Join(c.DataDir, "disk")}}
-	}
-	return c.Disks
 }
 
 // Name is the node's name in the cluster.

@@ -91,7 +91,7 @@ func TestShippedExampleHoweverItIsSaved(t *testing.T) {
 		full = strings.ReplaceAll(full, "\n#"+prefix, "\n"+prefix)
 	}
 	want, _, err := load(t, full, nil)
-	if ssd := (Disk{"/mnt/disk2/allocd", []string{"ssd"}, 3000, 125 << 20}); err != nil || len(want.Disks) != 2 || !reflect.DeepEqual(want.Disks[1], ssd) {
+	if ssd := (Disk{"/mnt/disk2/allocd", false, []string{"ssd"}, 3000, 125 << 20}); err != nil || len(want.Disks) != 2 || !reflect.DeepEqual(want.Disks[1], ssd) {
 		t.Fatalf("got %+v, %v", want, err)
 	}
 	utf16 := "\xff\xfe" + strings.Join(strings.Split(full, ""), "\x00") + "\x00"

@@ -103,8 +103,14 @@ func (d *Disk) apply(key string, node *yaml.Node) error {
 		return errors.New("takes one value")
 	}
 	switch key {
-	case "path":
-		d.Path = values[0]
+	case "path", "pattern":
+		if d.Path != "" {
+			return errors.New("a directory has a path or a pattern, not both")
+		}
+		d.Path, d.Pattern = values[0], key == "pattern"
+		if d.Pattern {
+			return checkPattern(d.Path)
+		}
 	case "labels":
 		d.Labels = splitList(strings.Join(values, ","))
 	case "iops":
@@ -119,7 +125,7 @@ func (d *Disk) apply(key string, node *yaml.Node) error {
 			return fmt.Errorf("%.100q is not a rate with a unit, such as 125MiB/s", values[0])
 		}
 	default:
-		return errors.New("unknown key; a directory has path, labels, iops and bandwidth")
+		return errors.New("unknown key; a directory has path or pattern, labels, iops and bandwidth")
 	}
 	return nil
 }

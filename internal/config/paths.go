@@ -21,6 +21,10 @@ import (
 // splitDisks reads a comma as Flink's localdir does, and checks each path.
 func splitDisks(given []Disk) (disks []Disk, err error) {
 	for _, disk := range given {
+		if disk.Pattern {
+			disks = append(disks, disk)
+			continue
+		}
 		paths := []string{disk.Path}
 		if strings.Contains(disk.Path, ",") && !exists(expandHome(disk.Path)) {
 			paths = splitList(disk.Path)
@@ -47,7 +51,7 @@ func cleanPath(path string) (string, error) {
 	for _, mistake := range []struct{ pattern, cause string }{
 		{`^[A-Za-z][\w+.-]*:[/\\]`, "a URL or another system's path; give a local directory"},
 		{`[,:;|\s]/`, "several paths; separate them with commas, or repeat the setting"},
-		{`[*?\[{]`, "a pattern or a list that no shell has expanded; name each directory"},
+		{`[*?\[{]`, "a pattern or a list that no shell has expanded; name each directory, or give it as \"pattern:\" in the file"},
 		{"^~|[$`]|%\\w", "a variable or a home directory that no shell has expanded"},
 		{`^[-'"“‘<\s]|['"”’>\s]$|[\pC\x{a0}]`, "a flag, or text with stray quotes or spaces"},
 		{`^/dev/[^/]*$`, "a device; mount it, and give a directory on it"},

@@ -18,10 +18,14 @@ func Check(ctx context.Context, c config.Config, log *slog.Logger) ([]allocator.
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
+	dirs, err := findDirs(c, nil)
+	if err != nil {
+		return nil, err
+	}
 	monitor := diskload.NewMonitor()
 	defer monitor.Close()
 	group, groupErr := lookupGroup(c.TaskGroup)
-	disks, disksErr := allocator.Check(ctx, allocatorConfig(c, group, monitor, log))
+	disks, disksErr := allocator.Check(ctx, allocatorConfig(c, dirs, group, monitor, log))
 	return disks, errors.Join(groupErr, access.Check(c.Options, log), checkZooKeeper(c, log), disksErr)
 }
 

@@ -23,6 +23,7 @@ import (
 // Daemon is a running allocd.
 type Daemon struct {
 	allocator      *allocator.Allocator
+	disks          *diskList
 	server         *access.Server
 	zooKeeperFiles *textfile.Watched[*zooKeeperCredentials]
 	addrs          []string
@@ -45,6 +46,10 @@ func Start(ctx context.Context, c config.Config, log *slog.Logger) (_ *Daemon, e
 	if err != nil {
 		return nil, err
 	}
+	dirs, err := findDirs(c, nil)
+	if err != nil {
+		return nil, err
+	}
 	// The port comes first, so that a mistake in it leaves no marker behind.
 	server, err := access.Listen(c.Options, log)
 	if err != nil {
@@ -52,7 +57,7 @@ func Start(ctx context.Context, c config.Config, log *slog.Logger) (_ *Daemon, e
 	}
 	server.Public = rest.Public
 	monitor := diskload.NewMonitor()
-	settings := allocatorConfig(c, group, monitor, log)
+	settings := allocatorConfig(c, dirs, group, monitor, log)
 	api := httpapi.Config{Node: c.Name(), Version: version.String(), Policy: c.Policy, TaskGroup: group, Logger: log}
 	credentials := zooKeeperFiles.Get()
 	cluster, err := connect(c.ZooKeeper, credentials, c.DataDir, log)
@@ -75,10 +80,12 @@ func Start(ctx context.Context, c config.Config, log *slog.Logger) (_ *Daemon, e
 	}
 
 	d := &Daemon{allocator: api.Allocator, server: server, zooKeeperFiles: zooKeeperFiles, addrs: server.Addrs(), done: make(chan struct{})}
+	d.disks = &diskList{allocator: api.Allocator, settings: c, dirs: dirs}
 	ctx, d.stop = context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
 		defer close(d.done)
 		var background sync.WaitGroup
+		background.Go(func() { d.disks.watch(ctx, c.ProbeInterval, log) })
 		if cluster != nil {
 			background.Go(func() { announce(ctx, cluster, api, d.addrs) })
 			background.Go(func() { renewCredentials(ctx, cluster, zooKeeperFiles, credentials, log) })
@@ -97,7 +104,7 @@ func (d *Daemon) Addr() string { return d.addrs[0] }
 
 // Reload applies the list of disks in c.
 func (d *Daemon) Reload(ctx context.Context, c config.Config) error {
-	return d.allocator.SetDisks(ctx, disks(c))
+	return d.disks.replace(ctx, c)
 }
 
 // ReloadCredentials reads the tokens, the certificate and ZooKeeper's files now. It logs what it finds.
@@ -116,23 +123,14 @@ func (d *Daemon) Close() error {
 	return d.err
 }
 
-func allocatorConfig(c config.Config, group *int, monitor *diskload.Monitor, log *slog.Logger) allocator.Config {
+func allocatorConfig(c config.Config, dirs []config.Disk, group *int, monitor *diskload.Monitor, log *slog.Logger) allocator.Config {
 	return allocator.Config{
-		DataDir: c.DataDir, Disks: disks(c), Policy: c.Policy, Seed: c.Seed,
+		DataDir: c.DataDir, Disks: disks(dirs), Policy: c.Policy, Seed: c.Seed,
 		LeaseTTL: c.LeaseTTL, Grace: c.Grace, RelocateAfter: c.RelocateAfter,
 		ProbeInterval: c.ProbeInterval, DiskTimeout: c.DiskTimeout,
 		FullAbove: c.FullAbove, UsableBelow: c.UsableBelow, MaxLeases: c.MaxLeases, TaskGroup: group,
 		Meter: meter{monitor}, Logger: log,
 	}
-}
-
-func disks(c config.Config) (list []allocator.DiskConfig) {
-	for _, disk := range c.Dirs() {
-		list = append(list, allocator.DiskConfig{
-			Path: disk.Path, Labels: disk.Labels, Capacity: allocator.Rate{IOPS: disk.IOPS, BytesPerSecond: disk.BytesPerSecond},
-		})
-	}
-	return list
 }
 
 // lookupGroup also takes a number, since a container often lacks the host's names.
