@@ -36,7 +36,7 @@ type Config struct {
 
 	crash crashpoint.Hook
 	// findHolders stands in for holders.Find in tests, where each simulated second would cost a real search.
-	findHolders func(ctx context.Context, dir string) (holders.Found, error)
+	findHolders func(ctx context.Context, place holders.Place) (holders.Found, error)
 }
 
 // Counter hands out tickets. It bounds its own wait.

@@ -54,13 +54,18 @@ func (d *diskIO) on(site core.Site, f func(*diskdir.Dir) error) error {
 	return fault
 }
 
-// unbounded runs f once the marker shows that the disk is still the one that is mounted there.
+// unbounded runs f once the marker shows that the disk is still the one that is mounted there, unless
+// it has been drained since the work was planned.
 func (d *diskIO) unbounded(site core.Site, f func(*diskdir.Dir) error) error {
 	entry, _ := d.gates.LoadOrStore(site.Mount, make(chan struct{}, maxCalls))
 	gate := entry.(chan struct{})
 	gate <- struct{}{}
 	defer func() { <-gate }()
 
+	var sealed bool
+	if d.state.step(func(node *core.Node, _ time.Time) { sealed = node.Disks.Sealed(site.Mount) }); sealed {
+		return core.ErrChanged
+	}
 	dir, err := diskdir.Open(site.Mount.Path(), d.config.crash)
 	if err != nil {
 		return markerFault(site.Mount.Path(), err)

@@ -86,7 +86,7 @@ func (a *Allocator) tryGrant(ctx context.Context, r Request, clusterTicket func(
 				return blame(err)
 			}
 		} else if err = a.repair(dir, g.Sites[i], g.Record); err == nil {
-			empty[i], err = dir.Empty(g.Record.Name)
+			empty[i], err = dir.Empty(g.Record.Parts(g.Sites[i].Disk)...)
 		}
 		return err
 	})...)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 	"time"
 
 	"github.com/allocd/allocd/allocator/internal/core"
@@ -19,26 +20,33 @@ const (
 	searchTimeout = 20 * time.Second
 )
 
-// move copies a folder to another disk, if the daemon can get its lock.
+// move copies a folder to another disk, if the daemon can get its locks.
 func (s *sweeper) move(ctx context.Context, folder core.Folder) error {
 	var locks heldLocks
 	defer locks.release()
 	if _, err := s.lock(folder, &locks); err != nil {
 		return err
 	}
-	var to core.Site
+	bounded, cancel := context.WithTimeout(ctx, surveyTimeout)
+	defer cancel()
+	// Without a size, the copy finds out whether it fits.
+	survey, err := s.surveyOne(bounded, core.Survey{Folder: folder})
+	if err != nil {
+		survey = core.Survey{Folder: folder}
+	}
+	var transfer core.Transfer
 	var wanted bool
-	if s.state.step(func(node *core.Node, now time.Time) { to, wanted = node.StartMove(folder, now) }); !wanted {
+	if s.state.step(func(node *core.Node, now time.Time) { transfer, wanted = node.StartMove(survey, now) }); !wanted {
 		return nil
 	}
 	if err := s.flush(); err != nil {
 		return err
 	}
-	err := s.copy(ctx, folder, to)
+	err = s.copy(ctx, folder, transfer)
 	var record core.Record
 	s.state.step(func(node *core.Node, now time.Time) {
 		if wanted = err == nil; wanted {
-			record, wanted = node.Copied(folder, now)
+			record, wanted = node.Copied(folder, transfer, now)
 		} else if !errors.Is(err, context.Canceled) {
 			node.MoveFailed(folder, err)
 		}
@@ -49,21 +57,21 @@ func (s *sweeper) move(ctx context.Context, folder core.Folder) error {
 	if err := s.flush(); err != nil {
 		return err
 	}
-	if err := s.io.on(to, func(dir *diskdir.Dir) error { return dir.WriteRecord(record.Name, record) }); err != nil {
+	if err := s.io.on(transfer.To, func(dir *diskdir.Dir) error { return dir.WriteRecord(record.Name, record) }); err != nil {
 		return err
 	}
-	s.state.step(func(node *core.Node, now time.Time) { node.Found(to.Mount, record, now) })
+	s.state.step(func(node *core.Node, now time.Time) { node.Found(transfer.To.Mount, record, now) })
 	return nil
 }
 
 // copy has no deadline, since a lease may be of any size. It ends when the core no longer wants it,
 // as when a probe finds either disk hung.
-func (s *sweeper) copy(ctx context.Context, folder core.Folder, to core.Site) error {
+func (s *sweeper) copy(ctx context.Context, folder core.Folder, t core.Transfer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s.chores.Go(func() {
 		defer cancel()
-		for wanted := true; wanted; s.state.step(func(node *core.Node, _ time.Time) { wanted = node.StillMoving(folder) }) {
+		for wanted := true; wanted; s.state.step(func(node *core.Node, _ time.Time) { wanted = node.StillMoving(folder, t) }) {
 			select {
 			case <-ctx.Done():
 				return
@@ -72,21 +80,34 @@ func (s *sweeper) copy(ctx context.Context, folder core.Folder, to core.Site) er
 		}
 	})
 	_, err := deadline.Call(ctx, func() (struct{}, error) {
-		return struct{}{}, s.io.unbounded(folder.Sites[0], func(source *diskdir.Dir) error {
-			return s.io.unbounded(to, func(dir *diskdir.Dir) error {
-				if err := dir.CopyFrom(ctx, source, folder.Record.Name, s.io.sharing(folder.Record)); err != nil || folder.Record.Locks {
-					return err
-				}
-				// Nothing stops a caller that takes no lock, and what it wrote to an open file would be lost.
-				found, err := holders.FindWithin(ctx, diskdir.StatePath(folder.Sites[0].Mount.Path(), folder.Record.Name))
-				if len(found.Holders) > 0 {
-					err = errors.New(found.Holders[0] + "; stop it, and drain again")
-				}
-				return err
-			})
+		return struct{}{}, s.io.unbounded(t.From, func(source *diskdir.Dir) error {
+			return s.io.unbounded(t.To, func(dir *diskdir.Dir) error { return s.copyParts(ctx, folder.Record, t, source, dir) })
 		})
 	}, nil)
 	return err
+}
+
+func (s *sweeper) copyParts(ctx context.Context, record core.Record, t core.Transfer, source, dir *diskdir.Dir) error {
+	// An annex that was emptied may have the name of a new one.
+	if err := dir.TrashAnnexes(record.Name, record.Parts(t.To.Disk), s.io.flusher(t.To)); err != nil {
+		return err
+	}
+	for i, part := range t.Parts {
+		if err := dir.CopyFrom(ctx, source, part, t.Copies[i], s.io.sharing(record)); err != nil {
+			return err
+		}
+		if record.Locks {
+			continue
+		}
+		// Nothing stops a caller that takes no lock, and what it wrote to an open file would be lost.
+		found, err := holders.FindWithin(ctx, diskdir.StatePath(t.From.Mount.Path(), part))
+		if err != nil {
+			return err
+		} else if len(found.Holders) > 0 {
+			return errors.New(found.Holders[0] + "; stop it, and drain again")
+		}
+	}
+	return nil
 }
 
 // settle looks at what a move has left on a disk. It takes in a copy that was committed, and trashes any other.
@@ -106,6 +127,8 @@ func (s *sweeper) settle(folder core.Folder) error {
 				return nil
 			case err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, diskdir.ErrCorrupt):
 				return err
+			case slices.Contains(folder.Record.Disks, site.Disk): // the copy was to be an annex
+				return dir.TrashAnnexes(folder.Record.Name, folder.Record.Parts(site.Disk), s.io.flusher(site))
 			}
 			return dir.Trash(folder.Record.Name, s.io.flusher(site))
 		})
@@ -126,15 +149,21 @@ func (s *sweeper) search(ctx context.Context) {
 			return
 		case <-time.After(searchEvery):
 		}
-		var sites []core.Site
-		s.state.step(func(node *core.Node, now time.Time) { sites = node.ToSearch(now) })
-		for _, site := range sites {
+		places := map[*core.Mount]*holders.Place{}
+		s.state.step(func(node *core.Node, now time.Time) {
+			for _, site := range node.ToSearch(now) {
+				if w := s.state.watchers[site.Mount]; w != nil && w.place.Load() != nil {
+					places[site.Mount] = w.place.Load()
+				}
+			}
+		})
+		for m, place := range places {
 			bounded, cancel := context.WithTimeout(ctx, searchTimeout)
-			found, err := deadline.Call(bounded, func() (holders.Found, error) { return s.io.config.findHolders(bounded, site.Mount.Path()) }, nil)
+			found, err := deadline.Call(bounded, func() (holders.Found, error) { return s.io.config.findHolders(bounded, *place) }, nil)
 			if cancel(); err != nil {
 				found.Holders = []string{"its holders could not be looked for: " + err.Error()}
 			}
-			s.state.step(func(node *core.Node, _ time.Time) { node.Disks.Searched(site.Mount, core.Holders(found)) })
+			s.state.step(func(node *core.Node, _ time.Time) { node.Disks.Searched(m, core.Holders(found)) })
 		}
 	}
 }

@@ -50,7 +50,7 @@ func newNode(t *testing.T, root, policy, dirs string) *node {
 		DataDir: n.path("data"), Policy: policy, Meter: n.meter,
 		LeaseTTL: testTTL, Grace: testGrace, RelocateAfter: testRelocate, ProbeInterval: testProbe, DiskTimeout: 5 * time.Second,
 		FullAbove: 1, UsableBelow: 1, MaxLeases: 1000,
-		findHolders: func(context.Context, string) (holders.Found, error) { return holders.Found{OnRoot: true}, nil },
+		findHolders: func(context.Context, holders.Place) (holders.Found, error) { return holders.Found{OnRoot: true}, nil },
 	}
 	for dir := range strings.FieldsSeq(dirs) {
 		n.config.Disks = append(n.config.Disks, DiskConfig{Path: n.path(dir)})

@@ -17,8 +17,8 @@ func (a *Allocator) Cordon(id string) (Disk, error) {
 	return a.operate(id, func(node *core.Node, now time.Time) error { return node.Disks.Cordon(id, now) })
 }
 
-// Drain cordons a disk and empties it: spread stores move their own files, and the daemon the single
-// leases that nobody uses. With evict, it tells the holders of the other single leases to stop.
+// Drain cordons a disk and empties it: running spread stores move their own files, and the daemon
+// the leases that nobody uses. With evict, it tells the holders that cannot leave the disk to stop.
 func (a *Allocator) Drain(id string, evict bool) (Disk, error) {
 	return a.operate(id, func(node *core.Node, now time.Time) error { return node.Drain(id, evict, now) })
 }

@@ -90,7 +90,7 @@ func TestDrainShowsProgressNamesItsPinsAndCanBeCancelled(t *testing.T) {
 		if drain.RemainingBytes != 40 || drain.TotalBytes != 100 || drain.Moving != 1 || drain.Pinned != 3 {
 			t.Fatalf("drain: %+v", drain)
 		}
-		for i, words := range []string{"kept", "single lease", "local checkpoints"} {
+		for i, words := range []string{"too few other disks", "single lease", "local checkpoints"} {
 			if !strings.Contains(drain.Pins[i].Reason, words) {
 				t.Errorf("pin %+v does not say %q", drain.Pins[i], words)
 			}

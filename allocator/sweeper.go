@@ -142,14 +142,18 @@ func (s *sweeper) reclaim(folder core.Folder) error {
 	return errors.Join(errs...)
 }
 
-// lock takes a folder's lock on each of its sites, and reports whether all of its directories are empty.
+// lock takes a folder's locks on each of its sites, and reports whether all of its directories are empty.
 func (s *sweeper) lock(folder core.Folder, locks *heldLocks) (bool, error) {
 	empty := make([]bool, len(folder.Sites))
-	if err := errors.Join(s.io.onEach(folder.Sites, func(i int, dir *diskdir.Dir) error {
-		lock, err := dir.Lock(folder.Record.Name)
-		if locks.add(lock); err == nil {
-			empty[i], err = dir.Empty(folder.Record.Name)
+	if err := errors.Join(s.io.onEach(folder.Sites, func(i int, dir *diskdir.Dir) (err error) {
+		parts := folder.Record.Parts(folder.Sites[i].Disk)
+		for _, part := range parts {
+			lock, err := dir.Lock(part)
+			if locks.add(lock); err != nil {
+				return err
+			}
 		}
+		empty[i], err = dir.Empty(parts...)
 		return err
 	})...); err != nil {
 		return false, err
@@ -162,7 +166,7 @@ func (s *sweeper) survey(ctx context.Context, surveys []core.Survey) {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
 	for i, survey := range surveys {
-		surveyed, err := deadline.Call(ctx, func() (core.Survey, error) { return s.surveyOne(ctx, survey), nil }, nil)
+		surveyed, err := s.surveyOne(ctx, survey)
 		if err != nil {
 			surveys = surveys[:i]
 			break
@@ -172,20 +176,26 @@ func (s *sweeper) survey(ctx context.Context, surveys []core.Survey) {
 	s.state.step(func(node *core.Node, now time.Time) { node.Surveyed(surveys, now) })
 }
 
-func (s *sweeper) surveyOne(ctx context.Context, survey core.Survey) core.Survey {
-	start, sum := time.Now(), uint64(0)
-	survey.Bytes = &sum
-	for _, site := range survey.Sites {
-		if s.io.unbounded(site, func(dir *diskdir.Dir) error {
-			bytes, err := dir.Size(ctx, survey.Record.Name)
-			sum, survey.Locked = sum+bytes, survey.Locked || dir.Held(survey.Record.Name)
-			return err
-		}) != nil {
-			survey.Bytes = nil
+// surveyOne fails only if ctx ends.
+func (s *sweeper) surveyOne(ctx context.Context, survey core.Survey) (core.Survey, error) {
+	return deadline.Call(ctx, func() (core.Survey, error) {
+		start, sizes := time.Now(), map[string]uint64{}
+		survey.Bytes = sizes
+		for _, site := range survey.Sites {
+			if s.io.unbounded(site, func(dir *diskdir.Dir) (err error) {
+				for _, part := range survey.Record.Parts(site.Disk) {
+					bytes, sizeErr := dir.Size(ctx, part)
+					sizes[site.Disk] += bytes
+					survey.Locked, err = survey.Locked || dir.Held(part), errors.Join(err, sizeErr)
+				}
+				return err
+			}) != nil {
+				survey.Bytes = nil
+			}
 		}
-	}
-	survey.Took = time.Since(start)
-	return survey
+		survey.Took = time.Since(start)
+		return survey, nil
+	}, nil)
 }
 
 // heldLocks also closes a lock that a slow disk delivers after its release.

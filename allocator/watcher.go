@@ -9,10 +9,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/allocd/allocd/allocator/internal/core"
 	"github.com/allocd/allocd/allocator/internal/diskdir"
+	"github.com/allocd/allocd/internal/holders"
 )
 
 const (
@@ -35,6 +37,8 @@ type watcher struct {
 
 	probeNow, trashNow bell
 	stop               context.CancelFunc
+	// place is where the latest probe found the directory. It is nil unless the disk is draining.
+	place atomic.Pointer[holders.Place]
 
 	// The rest belongs to the running probe. There is never more than one.
 	claim claim
@@ -54,7 +58,7 @@ func (w *watcher) status() (status core.MountStatus) {
 func (w *watcher) watch(ctx context.Context, settled chan<- error) {
 	for ctx.Err() == nil {
 		wait := w.config.ProbeInterval
-		if !w.status().Hung {
+		if status := w.status(); !status.Hung && !w.resting(status) {
 			if err := w.io.bounded(w.mount, w.probeAndReport); errors.Is(err, core.ErrUndecided) {
 				wait = min(wait, 100*time.Millisecond)
 			} else if settled != nil {
@@ -72,6 +76,13 @@ func (w *watcher) watch(ctx context.Context, settled chan<- error) {
 	if status := w.status(); status.Works {
 		_ = w.io.on(status.Site, func(dir *diskdir.Dir) error { return dir.Probe(diskdir.Claim{}) })
 	}
+}
+
+// resting reports whether a drained disk is still mounted as it was. Only the table of mounts is
+// asked, since any look at the disk itself would make an umount at that instant fail.
+func (w *watcher) resting(status core.MountStatus) bool {
+	place := w.place.Load()
+	return status.Sealed && place != nil && place.StillMounted()
 }
 
 func (w *watcher) probeAndReport() error {
@@ -97,6 +108,11 @@ func (w *watcher) probeAndReport() error {
 
 func (w *watcher) probe() error {
 	status := w.status()
+	if !status.Draining {
+		w.place.Store(nil)
+	} else if place, err := holders.Locate(w.mount.Path()); err == nil {
+		defer w.place.Store(&place)
+	}
 	dir, err := w.open(status)
 	if err != nil {
 		w.sawMarker("", err)
@@ -132,7 +148,7 @@ func (w *watcher) probe() error {
 	if err := w.sandbox.check(w.mount.Path()); err != nil {
 		return err
 	}
-	if status.Emptied {
+	if status.Sealed {
 		return nil
 	}
 	if err := w.claim.write(dir); err != nil {

@@ -126,7 +126,7 @@ paths:
       operationId: drain
       summary: Cordon a disk and move everything off it (operator)
       parameters:
-        - {name: evict, in: query, description: "Tell the running holders of single leases to stop, so that those can be moved too.", schema: {type: boolean}}
+        - {name: evict, in: query, description: "Tell the running holders that cannot leave the disk, as those of single leases, to stop, so that their leases can be moved too.", schema: {type: boolean}}
       responses: *disk
   /v1/disks/{id}/adopt:
     parameters: [{$ref: "#/components/parameters/id"}]

@@ -2,6 +2,7 @@ package daemon_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -137,8 +138,7 @@ func TestRunningStoresLetGoOfTheirHomesDisk(t *testing.T) {
 		i := slices.IndexFunc(disks.Disks, func(d *rig.Disk) bool { return strings.HasPrefix(r.lease.Path(), d.Path+"/") })
 		disk := disks.Disks[i]
 		n.wantDrain(true, "may be unmounted and pulled", disk.Path)
-		// The daemon has the marker open for an instant at each probe.
-		testenv.Eventually(t, "a plain umount succeeds", func() bool { return syscall.Unmount(disk.Path, 0) == nil })
+		must(t, syscall.Unmount(disk.Path, 0))
 		defer func() { must(t, syscall.Mount(disk.Device(), disk.Path, "ext4", 0, "")) }()
 		n.awaitState(i, allocator.Pulled)
 		pulled = append(pulled, disk)
@@ -160,5 +160,57 @@ func TestRunningStoresLetGoOfTheirHomesDisk(t *testing.T) {
 		if files, err := os.ReadDir(disk.Path); err != nil || len(files) > 0 {
 			t.Errorf("below the mount point %s are %v: %v", disk.Path, files, err)
 		}
+	}
+}
+
+func TestDrainMovesStoresThatNobodyUses(t *testing.T) {
+	t.Parallel()
+	disks := rigtest.New(t, 4, rig.Spec{Size: 64 << 20})
+	n := startNode(t, disks.Paths(), "--probe-interval", probeInterval.String())
+	for i := range disks.Disks {
+		n.awaitState(i, allocator.Healthy)
+	}
+	daemon, err := client.New(client.Config{Addr: n.Addr})
+	must(t, err)
+	t.Cleanup(daemon.Close)
+	stores := []*rowStore{
+		{operator: "spread", placement: client.Spread},
+		{operator: "mirror", placement: client.Mirror},
+		{operator: "checkpointed", placement: client.Spread, checkpoints: checkpoint.NewDir(t.TempDir())},
+	}
+	for _, r := range stores {
+		for range 5 { // each leaves a table
+			r.open(t, daemon)
+			must(t, errors.Join(r.addRows(t.Context()), r.close(t.Context())))
+		}
+	}
+	pull := func(id string) {
+		i := slices.IndexFunc(disks.Disks, func(d *rig.Disk) bool { return n.disk(slices.Index(disks.Disks, d)).ID == id })
+		n.wantDrain(true, "may be unmounted and pulled", id)
+		must(t, syscall.Unmount(disks.Disks[i].Path, 0))
+		t.Cleanup(func() { must(t, syscall.Mount(disks.Disks[i].Device(), disks.Disks[i].Path, "ext4", 0, "")) })
+	}
+	// The second disk is the one that took the spread store's home from the first.
+	for range 2 {
+		out, err := n.command("status", "--json").Output()
+		must(t, err)
+		var status struct{ Leases []allocator.Lease }
+		must(t, json.Unmarshal(out, &status))
+		pull(status.Leases[slices.IndexFunc(status.Leases, func(l allocator.Lease) bool { return l.Operator == "spread" })].Disk)
+	}
+	n.Stop(syscall.SIGKILL)
+	n.Start()
+
+	for _, r := range stores {
+		r.open(t, daemon)
+		if r.wantAllRows(t); r.lease.Lease().Fresh || (r.checkpoints != nil && r.store.Restored().ReusedBytes == 0) {
+			t.Errorf("%s did not find its files: %+v", r.operator, r.store.Restored())
+		}
+	}
+	for _, r := range stores {
+		testenv.Eventually(t, r.operator+" has emptied its annexes", func() bool { return len(r.lease.Lease().Dirs) == 2 })
+		must(t, errors.Join(r.addRows(t.Context()), r.close(t.Context())))
+		r.open(t, daemon)
+		r.wantAllRows(t)
 	}
 }

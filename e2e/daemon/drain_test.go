@@ -1,13 +1,17 @@
 package daemon_test
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/allocd/allocd/allocator"
+	"github.com/allocd/allocd/client"
 	"github.com/allocd/allocd/internal/lockfile"
 	"github.com/allocd/allocd/internal/testutil/rig"
 	"github.com/allocd/allocd/internal/testutil/rig/rigtest"
@@ -60,8 +64,7 @@ func TestDrainedMeansThatUmountSucceedsAndNothingIsLost(t *testing.T) {
 	_ = bystander.Wait() // it was killed
 
 	n.wantDrain(true, "may be unmounted and pulled", disks[0].Path)
-	// The daemon still reads the marker, here twenty times a second, and has it open for that instant.
-	testenv.Eventually(t, "a plain umount succeeds", func() bool { return syscall.Unmount(disks[0].Path, 0) == nil })
+	must(t, syscall.Unmount(disks[0].Path, 0))
 	n.awaitState(0, allocator.Pulled)
 	must(t, syscall.Mount(disks[0].Device(), disks[0].Path, "ext4", 0, ""))
 	if after, err := n.run(describe).CombinedOutput(); err != nil || string(after) != string(before) {
@@ -106,4 +109,43 @@ func TestPlainOverloadIsNotAHang(t *testing.T) {
 	if strings.Contains(n.Log(), "state=hung") {
 		t.Errorf("the log has:\n%s", n.Log())
 	}
+}
+
+// The kernel marks a mount at the first MNT_EXPIRE, and unmounts it at the second only if nothing has
+// so much as looked at it in between.
+func TestDaemonDoesNotTouchADrainedDisk(t *testing.T) {
+	n, disks := onRig(t, small(), small())
+	vacated := []client.DirIO{{Disk: n.disk(0).ID}, {Disk: n.disk(1).ID, Home: true}}
+	daemon, err := client.New(client.Config{Addr: n.Addr})
+	must(t, err)
+	defer daemon.Close()
+	lease, err := daemon.Acquire(t.Context(), client.Request{Job: "j", Operator: "o", Placement: client.Spread})
+	must(t, err)
+	lease.ReportIO(func() []client.DirIO { return vacated })
+	n.wantDrain(true, "may be unmounted", disks[0].Path)
+
+	if err := syscall.Unmount(disks[0].Path, syscall.MNT_EXPIRE); !errors.Is(err, syscall.EAGAIN) {
+		t.Fatalf("marking the mount gave %v", err)
+	}
+	must(t, lease.Release(t.Context()))
+	time.Sleep(2500 * time.Millisecond) // for many probes, two searches and the lease's removal
+	must(t, syscall.Unmount(disks[0].Path, syscall.MNT_EXPIRE))
+	n.awaitState(0, allocator.Pulled)
+	must(t, syscall.Mount(disks[0].Device(), disks[0].Path, "ext4", 0, ""))
+	must(t, n.command("disk", "uncordon", disks[0].Path).Run())
+	testenv.Eventually(t, "the released lease is removed", func() bool {
+		left, err := os.ReadDir(disks[0].Path + "/leases")
+		return err == nil && len(left) == 0
+	})
+}
+
+func TestMoveLeavesRoomForTheStoresThatRunWhereItGoes(t *testing.T) {
+	n, disks := onRig(t, small(), small(), "--full-above", "0.5", "--usable-below", "0.5")
+	third := fmt.Sprint(n.disk(0).SizeBytes / 3)
+	must(t, n.run("head -c "+third+" /dev/urandom >db").Run())
+	must(t, exec.CommandContext(t.Context(), "fallocate", "-l", third, disks[1].Path+"/other").Run())
+	testenv.Eventually(t, "the daemon sees the other file", func() bool { return n.disk(1).Fill > 0.3 })
+	n.wantDrain(false, "without becoming full", disks[0].Path)
+	must(t, os.Remove(disks[1].Path+"/other"))
+	n.wantDrain(true, "may be unmounted", disks[0].Path)
 }

@@ -49,7 +49,7 @@ func diskCommand() *cobra.Command {
 	action("uncordon", "Undo a cordon or a drain")
 	action("adopt", "Accept what is mounted in place of a missing or foreign disk")
 	drain := action("drain", "Move everything off a disk, and succeed once it can be unmounted").Flags()
-	drain.BoolVar(&o.evict, "evict", false, "tell the running holders of single leases to stop, so that those can be moved too")
+	drain.BoolVar(&o.evict, "evict", false, "tell the running holders that cannot leave the disk, as those of single leases, to stop, so that their leases can be moved too")
 	drain.BoolVar(&o.noWait, "no-wait", false, "start the drain and return")
 	action("calibrate", "Measure a disk's capacity; this saturates it for a few seconds").
 		Flags().DurationVar(&o.duration, "duration", 6*time.Second, "how long to measure")

@@ -67,7 +67,11 @@ func searchHere(ctx context.Context, disk allocator.Disk) {
 		if marker, _ := os.ReadFile(filepath.Join(disk.Path, "allocd-disk.json")); !strings.Contains(string(marker), strconv.Quote(disk.ID)) {
 			return holders.Found{}, os.ErrNotExist
 		}
-		return holders.Find(ctx, disk.Path)
+		place, err := holders.Locate(disk.Path)
+		if err != nil {
+			return holders.Found{}, err
+		}
+		return holders.Find(ctx, place)
 	}, nil)
 	if err == nil && !found.OnRoot {
 		disk.Drain.Conclude(disk.Path, allocator.Holders(found))

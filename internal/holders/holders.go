@@ -2,6 +2,7 @@
 package holders
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,29 +28,59 @@ type Found struct {
 	OnRoot bool
 }
 
-// search knows the file system by its device number, which is the same in every mount namespace.
+// Place is where a directory was found. A search by it does not touch the file system, so it cannot
+// make an umount fail itself.
+type Place struct {
+	dir   string
+	mount mounttable.Mount
+	// device is the file system's number, which is the same in every mount namespace.
+	device uint64
+}
+
+// Locate finds a directory, even one that cannot be read. It may hang with a disk.
+func Locate(dir string) (Place, error) {
+	mounts, err := mounttable.Read(mounttable.Own)
+	if err != nil {
+		return Place{}, err
+	}
+	p := Place{dir: mounts.Follow(dir)}
+	if mount := mounts.Holder(p.dir); mount != nil {
+		p.mount = *mount
+	}
+	p.device = cmp.Or(deviceOf(p.dir), deviceOf(p.mount.Point))
+	return p, nil
+}
+
+func (p Place) onRoot() bool { return p.device == deviceOf("/") }
+
+// StillMounted reports whether the directory is on the same mount as before, and that is not the root's.
+func (p Place) StillMounted() bool {
+	mounts, _ := mounttable.Read(mounttable.Own) // without the table there is no mount
+	mount := mounts.Holder(p.dir)
+	return mount != nil && *mount == p.mount && !p.onRoot()
+}
+
 type search struct {
 	Found
-	dir    string
-	device uint64
+	Place
 	// within leaves out the rest of the file system.
 	within bool
 }
 
-// Find looks for the holders of the file system that has dir. It leaves out what this process has
-// open within dir. It may hang with a disk.
-func Find(ctx context.Context, dir string) (Found, error) { return find(ctx, dir, false) }
+// Find looks for the holders of the file system that has a place. It may hang with a disk.
+func Find(ctx context.Context, place Place) (Found, error) { return find(ctx, place, false) }
 
-// FindWithin is Find for what uses dir itself.
-func FindWithin(ctx context.Context, dir string) (Found, error) { return find(ctx, dir, true) }
-
-func find(ctx context.Context, dir string, within bool) (Found, error) {
-	dir, err := filepath.EvalSymlinks(dir)
+// FindWithin is Find for what uses a directory itself.
+func FindWithin(ctx context.Context, dir string) (Found, error) {
+	place, err := Locate(dir)
 	if err != nil {
 		return Found{}, err
 	}
-	s := &search{dir: dir, device: deviceOf(dir)}
-	s.OnRoot = s.device == deviceOf("/")
+	return find(ctx, place, true)
+}
+
+func find(ctx context.Context, place Place, within bool) (Found, error) {
+	s := &search{Place: place, Found: Found{OnRoot: place.onRoot()}}
 	s.within = within || s.OnRoot
 	mounts, err := mounttable.Read(mounttable.Own)
 	if err != nil {
@@ -80,7 +111,8 @@ func (s *search) inProcess(at string) {
 			s.Partial = true
 			return
 		}
-		if filepath.IsAbs(path) && s.has(link, path) && (pid != fmt.Sprint(os.Getpid()) || !mounttable.Within(path, s.dir)) {
+		// Where nothing can be unmounted, our own looks at the directory go on, and are in nobody's way.
+		if filepath.IsAbs(path) && s.has(link, path) && (!s.within || pid != fmt.Sprint(os.Getpid())) {
 			name, _ := os.ReadFile(at + "/comm") // it may have ended
 			s.add("process %s (%q) has %q open", pid, strings.TrimSpace(string(name)), path)
 			return

@@ -70,19 +70,24 @@ type MountStatus struct {
 	New bool
 	// Hung is set if nothing should be started on it. Works is set if its owners can go on.
 	Hung, Works bool
-	// Emptied is set if it may be unmounted at any moment, which a write under way would refuse.
-	Emptied bool
+	// Sealed is set if it may be unmounted at any moment, which even a look at it would refuse.
+	Draining, Sealed bool
 	// Siblings are the paths of all mounts.
 	Siblings []string
 }
 
 // Status describes a mount.
 func (s *DiskSet) Status(m *Mount) MountStatus {
-	status := MountStatus{m.site(), !m.disk.Marked, m.overdue > 0, m.works(), m.disk.Emptied, nil}
+	status := MountStatus{m.site(), !m.disk.Marked, m.overdue > 0, m.works(), m.disk.Draining, s.Sealed(m), nil}
 	for _, sibling := range s.mounts {
 		status.Siblings = append(status.Siblings, sibling.path)
 	}
 	return status
+}
+
+// Sealed reports whether a drain has left the daemon nothing to do on a disk that is still mounted.
+func (s *DiskSet) Sealed(m *Mount) bool {
+	return m.disk.Emptied && m.mounted() && (m.trash == 0 || !m.works())
 }
 
 // SetSpace takes a probe's figures, and reports whether they are of another file system than the last.
@@ -149,7 +154,7 @@ func (s *DiskSet) ToCalibrate(id string) (Site, error) {
 	if err != nil {
 		return Site{}, err
 	}
-	if !m.disk.present() || m.disk.Full {
+	if !m.disk.present() || m.disk.Full || m.disk.Draining {
 		return Site{}, Refuse(CodeDiskConflict, "disk %s, so it cannot be calibrated", m.disk.describe())
 	}
 	return m.site(), nil
@@ -204,10 +209,10 @@ func (s *DiskSet) change(m *Mount, now time.Time, apply func()) {
 
 func (s *DiskSet) save(d *disk) { s.out.store(diskKey+d.ID, d.identity) }
 
-// sites returns those of the disks that can be reached.
+// sites returns those of the disks that the daemon may work on.
 func (s *DiskSet) sites(ids []string) (sites []Site) {
 	for _, id := range ids {
-		if d := s.byID[id]; d.present() {
+		if d := s.byID[id]; d.present() && !d.Emptied {
 			sites = append(sites, d.mount.site())
 		}
 	}
@@ -215,7 +220,7 @@ func (s *DiskSet) sites(ids []string) (sites []Site) {
 }
 
 func (s *DiskSet) anyPresent(ids []string) bool {
-	return slices.ContainsFunc(ids, func(id string) bool { return s.byID[id].present() })
+	return slices.ContainsFunc(ids, func(id string) bool { return s.byID[id].present() && !s.byID[id].Emptied })
 }
 
 // device is the healthy directories that share hardware, and so one turn and one load.

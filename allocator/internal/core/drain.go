@@ -14,6 +14,8 @@ import (
 // heartbeats that say nothing of the disk.
 const timeToStop, maxUnreported = 30 * time.Second, 5
 
+const tooFewDisks = "its store has too few other disks to move to; add a disk, or uncordon one that is draining"
+
 // Drain is the progress of emptying a disk.
 type Drain struct {
 	// RemainingBytes is what has yet to move, of TotalBytes.
@@ -61,39 +63,44 @@ type Holders struct {
 
 // drainOf says where a lease stands with a draining disk: moving, pinned for a reason, or neither and so clear of it.
 func (n *Node) drainOf(l *lease, d *disk) (moving bool, bytes uint64, pin string) {
+	const orEvict = "; stop its task, or drain with --evict, and it is moved"
 	report, reported := l.usage.of(d.ID)
 	switch {
+	case l.state == Stale || (l.state == ended && d.Emptied) || (l.state != ended && slices.Contains(l.Vacated, d.ID)):
+		return false, 0, ""
 	case l.state == ended && l.survey.locked:
 		return false, 0, "it is released, but its holder still has the lock; stop that process"
 	case l.state == ended || l.state == placing:
 		return d.present(), 0, ""
-	case l.state == Stale || slices.Contains(l.Vacated, d.ID):
-		return false, 0, ""
-
 	case l.MountedAt != "":
 		return false, 0, "it is mounted as a volume; delete the pod that has it"
+
+	// The daemon moves these.
+	case !d.reachable() && l.Placement == Mirror && l.state != Active:
+		return false, 0, "the disk cannot be read; start the mirror's owner, and it rebuilds these copies from its others"
 	case !d.reachable() && (l.Placement == Single || l.state != Active):
 		return false, 0, "the disk cannot be read, so nothing can be moved off it; mend the disk, replace it, or release the lease"
-	case l.Placement == Single && l.survey.locked && l.state != Active && l.choreEnded.Sub(l.evictedAt) > timeToStop:
+	case l.survey.locked && l.state != Active && l.choreEnded.Sub(l.evictedAt) > timeToStop:
 		return false, 0, "a holder that has left it, or is silent, still has the lock; stop that process"
-	case l.Placement == Single && n.mustLeave(l):
-		_, pin = n.destination(l)
-		return pin == "", *cmp.Or(l.survey.bytes, new(uint64)), pin
-	case l.Placement == Single && l.state == Active:
-		return false, 0, cmp.Or(l.obstacle, "it is a single lease in use; stop its task, or drain with --evict, and it is moved")
-	case l.Placement == Single:
-		return false, 0, cmp.Or(l.obstacle, "its caller gives no sign of life, so it may be in use; drain with --evict, and it is moved")
-
+	case n.mustLeave(l, d):
+		if _, pin = n.destination(l, d); n.toExtend(l, n.Disks.devices(nil)) != nil {
+			pin = ""
+		}
+		return pin == "", l.survey.byDisk[d.ID], pin
 	case l.state != Active:
-		return false, 0, "it is " + string(l.state) + ", and only its store can move its files; start its owner, or release it"
+		return false, 0, cmp.Or(l.obstacle, "its caller gives no sign of life, so it may be in use; drain with --evict, and it is moved")
+	case l.Placement == Single:
+		return false, 0, cmp.Or(l.obstacle, "it is a single lease in use"+orEvict)
+
+	// A running store moves itself.
 	case report.StoredBytes > 0 && !n.hasOtherDisks(l):
-		return false, 0, "its store has too few other disks to move to; add a disk, or uncordon one that is draining"
-	case !reported && l.unreported > maxUnreported:
-		return false, 0, "its holder does not report what it stores here; stop it, and release the lease once its state is safe"
+		return false, 0, tooFewDisks
+	case !reported && l.stuckOn(d.ID):
+		return false, 0, cmp.Or(l.obstacle, "its holder does not report what it stores here"+orEvict)
 	case report.PinnedBytes > 0:
 		pin = "it has local checkpoints here, until newer ones replace them"
-	case l.home() == d.ID && l.Placement == Spread && !l.usage.movesHome():
-		pin = "this is the home of a store that cannot move it; it stays until the lease ends, as when a Flink task restarts"
+	case l.stuckOn(d.ID):
+		pin = cmp.Or(l.obstacle, "this is the home of a store that cannot move it"+orEvict)
 	}
 	return !reported || report.StoredBytes > 0 || pin == "", report.StoredBytes, pin
 }

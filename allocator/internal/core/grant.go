@@ -62,7 +62,7 @@ func (n *Node) route(r Request, now time.Time) (l *lease, relocation string, err
 	gone, left := n.needed(l)
 	// A mirror that lacks one disk gives nothing up by going on. With two left, it is sure to have
 	// its latest state. With one, the absent disk may have it, and is worth a wait.
-	mirrored := l.Placement == Mirror && len(gone) == 1 && len(left) > 0
+	mirrored := l.Placement == Mirror && len(gone) == 1 && len(left) > 0 && len(l.dirsOn(gone[0].ID)) == 1
 	var causes []string
 	for _, d := range gone {
 		if hint := n.mustWait(r, d, restorable || mirrored, now); hint != "" && (!mirrored || len(left) == 1) {

@@ -105,7 +105,7 @@ func (h *health) mounted() bool {
 type service struct {
 	Cordoned bool `json:"cordoned,omitempty"`
 	Draining bool `json:"draining,omitempty"`
-	// Only a draining disk has these. Evicting stops the holders of its single leases, and Emptied
+	// Only a draining disk has these. Evicting stops the holders that cannot leave it, and Emptied
 	// is set while no lease needs it.
 	Evicting bool `json:"evicting,omitempty"`
 	Emptied  bool `json:"emptied,omitempty"`

@@ -110,9 +110,23 @@ func (l *lease) ioOn(disk string) *Rate {
 
 func (l *lease) evicted() bool { return !l.evictedAt.IsZero() }
 
-func (l *lease) home() string { return l.Disks[0] }
+// home is the id of the disk that has the lease's path.
+func (t *terms) home() string { return t.Disks[0] }
 
-func (l *lease) setHome(disk string) { l.Disks = append([]string{disk}, without(l.Disks, disk)...) }
+// setHome takes the id of a disk or of an annex.
+func (t *terms) setHome(id string) {
+	disk := hostOf(id)
+	if t.Disks, t.HomeAnnex = append([]string{disk}, without(t.Disks, disk)...), ""; id != disk {
+		t.HomeAnnex = id
+	}
+}
+
+// followHome is setHome for an id that may be none of the lease's.
+func (t *terms) followHome(id string) {
+	if slices.Contains(t.Disks, id) || slices.Contains(t.Annexes, id) {
+		t.setHome(id)
+	}
+}
 
 func (l *lease) addDisk(disk string) {
 	if !slices.Contains(l.Disks, disk) {

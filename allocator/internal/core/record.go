@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -62,6 +63,9 @@ type terms struct {
 	// have left the configuration.
 	Disks   []string `json:"disks"`
 	Retired []string `json:"retired,omitempty"`
+	// Annexes are directories that were moved off drained disks; see annex.go. HomeAnnex is set if one is the home.
+	Annexes   []string `json:"annexes,omitempty"`
+	HomeAnnex string   `json:"home_annex,omitempty"`
 	// MovedFrom is a disk that may still have the copy from before a move. It is not in Disks.
 	MovedFrom string `json:"moved_from,omitempty"`
 
@@ -110,7 +114,8 @@ type Record struct {
 func (r *Record) Valid() bool {
 	request := Request{Job: r.Job, Operator: r.Operator, Slot: r.Slot, Placement: r.Placement}
 	return r.Placement != "" && request.Validate() == nil && diskdir.ValidName(r.Name) && idInName(r.Name) == r.ID &&
-		len(r.Disks) > 0 && !slices.ContainsFunc(r.Disks, func(id string) bool { return !diskdir.ValidName(id) })
+		len(r.Disks) > 0 && !slices.ContainsFunc(r.Disks, func(id string) bool { return !diskdir.ValidName(id) }) &&
+		!slices.ContainsFunc(r.Annexes, func(id string) bool { return !validAnnex(id, r.Disks) })
 }
 
 // logAttrs names the lease in a line of the log.
@@ -120,12 +125,12 @@ func (t *terms) logAttrs(more ...any) []any {
 
 // summary is what a record beside the data must get right, of the facts that can change between requests.
 type summary struct {
-	stale, disposable bool
-	home, movedFrom   string
+	stale, disposable        bool
+	home, movedFrom, annexes string
 }
 
 func (t *terms) summary(stale bool) summary {
-	return summary{stale, t.Disposable(), t.Disks[0], t.MovedFrom}
+	return summary{stale, t.Disposable(), cmp.Or(t.HomeAnnex, t.home()), t.MovedFrom, strings.Join(t.Annexes, " ")}
 }
 
 func (l *lease) journalRecord() Record {

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -104,15 +105,13 @@ func (n *Node) Found(m *Mount, r Record, now time.Time) {
 		l = n.restore(r, now)
 		n.stats.Rebuilt++
 		n.out.info("lease rebuilt", l.logAttrs("disk", d.Path, "state", l.state, "reason", "its record is on the disk but not in the journal")...)
-	case l.Name == r.Name && l.state != ended && l.Placement == Single && l.home() != d.ID && r.Generation > l.Generation:
-		n.commitMove(l, r, d)
-	case l.Name != r.Name || (l.Placement == Single && l.home() != d.ID):
+	case l.Name == r.Name && l.state != ended && r.Generation > l.Generation && (l.Placement != Single || l.home() != d.ID):
+		n.commitMove(l, r, m, now)
+	case l.Name != r.Name || (!slices.Contains(l.Disks, d.ID) && (l.Placement == Single || r.Generation < l.Generation)):
 		return // the copy from before a move, or someone's own
 	case r.Epoch > l.Epoch:
 		l.Epoch, l.Holder, l.Restorable, l.Locks = r.Epoch, r.Holder, r.Restorable, r.Locks
-		if slices.Contains(l.Disks, r.Disks[0]) {
-			l.setHome(r.Disks[0])
-		}
+		l.followHome(cmp.Or(r.HomeAnnex, r.home()))
 	case r.Epoch == l.Epoch && l.Rebuilt:
 		// Nothing says which of the two records is the later, so the more careful one counts.
 		l.Restorable, l.Locks = l.Restorable && r.Restorable, l.Locks && r.Locks
@@ -137,5 +136,8 @@ func (n *Node) Unreadable(folder string, now time.Time) (known bool) {
 // Scanned ends the reading of a disk, on which strays folders belong to no lease.
 func (s *DiskSet) Scanned(m *Mount, strays int, now time.Time) {
 	s.change(m, now, func() { m.disk.strays, m.disk.Unread = strays, false })
+	if m.disk.Draining {
+		m.trash = max(m.trash, 1) // so that it is not drained before the trash has been looked at
+	}
 	s.out.EmptyTrash = append(s.out.EmptyTrash, m)
 }

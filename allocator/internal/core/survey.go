@@ -13,17 +13,28 @@ const (
 
 // survey is what the daemon itself has seen of a lease's directories.
 type survey struct {
-	// bytes is nil if they could not all be read.
-	bytes  *uint64
+	// byDisk is the space that they take, or nil if they could not all be read.
+	byDisk map[string]uint64
 	locked bool
 	next   time.Time
+}
+
+func (s *survey) bytes() *uint64 {
+	if s.byDisk == nil {
+		return nil
+	}
+	var sum uint64
+	for _, bytes := range s.byDisk {
+		sum += bytes
+	}
+	return &sum
 }
 
 // Survey is the outcome of looking at one folder.
 type Survey struct {
 	Folder
-	// Bytes is the space that its directories take, or nil if that is unknown.
-	Bytes *uint64
+	// Bytes is the space that its directories take on each disk, or nil if that is unknown.
+	Bytes map[string]uint64
 	// Locked is set if some holder has one of its locks.
 	Locked bool
 	Took   time.Duration
@@ -62,7 +73,7 @@ func (n *Node) Surveyed(surveys []Survey, now time.Time) {
 		if len(s.Sites) == 0 {
 			continue
 		}
-		l.survey.bytes, l.survey.next = s.Bytes, l.survey.next.Add(surveyRest*s.Took)
+		l.survey.byDisk, l.survey.next = s.Bytes, l.survey.next.Add(surveyRest*s.Took)
 		if l.inChore || !l.choreEnded.Before(s.asked) { // the lock may have been the daemon's own
 			continue
 		}

@@ -28,7 +28,7 @@ const (
 	Extend
 	// Rewrite brings the records beside the directories up to date.
 	Rewrite
-	// Move takes a single lease off a draining disk, and Settle clears up after that. See move.go.
+	// Move takes a lease off a draining disk, and Settle clears up after that. See move.go.
 	Move
 	Settle
 )
@@ -81,11 +81,11 @@ func (n *Node) choreFor(l *lease, healthy []device) ChoreKind {
 		return Settle
 	case n.due(l):
 		return Reclaim
+	case n.toExtend(l, healthy) != nil:
+		return Extend
 	// A disk that has left the configuration may keep its outdated copy.
 	case !n.moving && n.leaving(l) && (l.litter() == "" || n.Disks.byID[l.litter()].mount == nil):
 		return Move
-	case l.state == Active && l.Placement != Single && n.newDevice(l, healthy) != nil:
-		return Extend
 	// Without the journal, a lease is rebuilt from the record beside its directories. That record must
 	// not offer a stale copy as current, be wrong about whether it may go, or have the owner wait for a retired disk.
 	case l.written != l.summary(l.state == Stale), l.live() && !slices.Equal(n.retired(l), l.Retired):
@@ -100,7 +100,7 @@ func (n *Node) FolderFor(c Chore) Folder {
 	switch c.Kind {
 	case Extend:
 		f.Sites = nil
-		if m := n.newDevice(c.lease, n.Disks.devices(nil)); m != nil && c.lease.live() {
+		if m := n.toExtend(c.lease, n.Disks.devices(nil)); m != nil {
 			f.Sites, f.Record.Disks = []Site{m.site()}, append(slices.Clip(f.Record.Disks), m.disk.ID)
 		}
 	case Rewrite:
@@ -193,7 +193,7 @@ func (n *Node) Trashed(f Folder, site Site, now time.Time) {
 	case l.MovedFrom:
 		l.MovedFrom = ""
 	default:
-		l.Disks = without(l.Disks, site.Disk)
+		l.dropDisk(site.Disk)
 	}
 	site.Mount.trash++
 	site.Mount.forgetHolders()
@@ -205,8 +205,13 @@ func (n *Node) Trashed(f Folder, site Site, now time.Time) {
 	}
 }
 
-// newDevice returns a directory on a healthy device that a spread lease does not reach yet.
-func (n *Node) newDevice(l *lease, healthy []device) *Mount {
+// toExtend returns a directory on a healthy device that a spread lease does not reach yet, if the lease
+// is in use or has to leave another.
+func (n *Node) toExtend(l *lease, healthy []device) *Mount {
+	if l.Placement == Single || l.Copied ||
+		(l.state != Active && !slices.ContainsFunc(l.Disks, func(id string) bool { return n.mustLeave(l, n.Disks.byID[id]) })) {
+		return nil
+	}
 	if len(l.Labels) > 0 {
 		healthy = n.Disks.devices(l.Labels)
 	}

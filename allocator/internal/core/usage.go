@@ -79,25 +79,26 @@ func (n *Node) takeReport(l *lease, report []DirIO, now time.Time) (changed bool
 	if last == nil {
 		last = &usage{at: l.taken}
 	}
-	home := l.home()
-	if i := slices.IndexFunc(report, func(dir DirIO) bool { return dir.Home }); i >= 0 && slices.Contains(l.Disks, report[i].Disk) {
-		l.setHome(report[i].Disk)
+	was := l.summary(false)
+	if i := slices.IndexFunc(report, func(dir DirIO) bool { return dir.Home }); i >= 0 {
+		l.followHome(report[i].Disk)
 	}
+	l.dropEmptyAnnexes(report)
 	next := &usage{at: now}
 	seconds := max(now.Sub(last.at).Seconds(), 1e-3)
 	var vacated []string
 	var cost float64
 	for _, id := range l.Disks {
-		i := slices.IndexFunc(report, func(dir DirIO) bool { return dir.Disk == id })
+		counts, reported := onDisk(report, id)
 		d := n.Disks.byID[id]
 		shunned, wasVacated := d.Draining || !d.reachable(), slices.Contains(l.Vacated, id)
-		if i < 0 {
+		if !reported {
 			if shunned && wasVacated {
 				vacated = append(vacated, id)
 			}
 			continue
 		}
-		dir := dirUsage{DirIO: report[i], shunned: shunned}
+		dir := dirUsage{DirIO: counts, shunned: shunned}
 		// The counters of a holder that outlived the daemon have no known start.
 		before, seen := last.of(id)
 		if seen || !l.taken.IsZero() {
@@ -116,7 +117,7 @@ func (n *Node) takeReport(l *lease, report []DirIO, now time.Time) (changed bool
 		// Only a report that came after the advice shows that no new file is on its way there.
 		told := before.shunned || wasVacated
 		needsHome := id == l.home() && l.Placement != Mirror
-		if told && shunned && dir.StoredBytes == 0 && dir.PinnedBytes == 0 && !needsHome {
+		if told && shunned && dir.StoredBytes == 0 && dir.PinnedBytes == 0 && !needsHome && len(l.dirsOn(id)) == 1 {
 			vacated = append(vacated, id)
 		}
 		next.dirs = append(next.dirs, dir)
@@ -131,7 +132,7 @@ func (n *Node) takeReport(l *lease, report []DirIO, now time.Time) (changed bool
 	if _, left := n.needed(l); slices.Contains(vacated, l.home()) && n.Disks.byID[l.home()].Draining && len(left) > 0 {
 		l.setHome(left[0].ID)
 	}
-	return changed || l.home() != home
+	return changed || l.summary(false) != was
 }
 
 // rise takes a counter that has fallen to have started again.

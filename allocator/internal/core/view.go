@@ -129,7 +129,7 @@ func (n *Node) view(l *lease) Lease {
 		ID: l.ID, Job: l.Job, Operator: l.Operator, Slot: l.Slot, JobName: l.JobName, OperatorName: l.OperatorName,
 		Placement: l.Placement, Epoch: l.Epoch, Fresh: l.fresh, State: l.state, Policy: l.Policy, Reason: l.Reason,
 		ExpiresAt: l.expires.UTC().Truncate(time.Millisecond), HeartbeatMS: max(n.heartbeatInterval(l).Milliseconds(), 1),
-		Restorable: l.Restorable, MountedAt: l.MountedAt, User: l.User, SizeBytes: l.survey.bytes,
+		Restorable: l.Restorable, MountedAt: l.MountedAt, User: l.User, SizeBytes: l.survey.bytes(),
 	}
 	if l.unused() {
 		view.UnusedSince = l.UnusedSince.UTC().Truncate(time.Millisecond)
@@ -141,15 +141,12 @@ func (n *Node) view(l *lease) Lease {
 		if i > 0 && (d.mount == nil || d.Draining) && slices.Contains(l.Vacated, id) {
 			continue
 		}
-		// A disk that has lost its place has no path, and another disk's must not stand in for it.
 		dir := Dir{Disk: id}
 		// To a holder, an overloaded disk is as good as before: moving files off it would only add to its load.
 		if dir.State, _ = d.state(); dir.State == Overloaded {
 			dir.State = map[bool]DiskState{false: Healthy, true: Cordoned}[d.Cordoned]
 		}
-		if d.Path != "" && d.Path != displacedPath {
-			dir.Path, dir.LockPath = diskdir.StatePath(d.Path, l.Name), diskdir.LockPath(d.Path, l.Name)
-		}
+		dir.Path, dir.LockPath = d.paths(l.Name)
 		report, _ := l.usage.of(id)
 		if dir.StoredBytes, dir.IO = report.StoredBytes, l.ioOn(id); dir.IO != nil {
 			view.IO = new(l.usage.rate())
@@ -172,8 +169,18 @@ func (n *Node) view(l *lease) Lease {
 	for i, weight := range weights(facts) {
 		view.Dirs[i].Weight = weight
 	}
-	view.Disk, view.Path, view.LockPath = view.Dirs[0].Disk, view.Dirs[0].Path, view.Dirs[0].LockPath
+	view.Dirs = l.withAnnexes(view.Dirs, n.Disks)
+	view.Disk, view.Path, view.LockPath = l.home(), view.Dirs[0].Path, view.Dirs[0].LockPath
 	return view
+}
+
+// paths are those of a folder's directory and its lock. A disk that has lost its place has none, and
+// another disk's must not stand in for them.
+func (d *disk) paths(folder string) (dir, lock string) {
+	if d.Path == "" || d.Path == displacedPath {
+		return "", ""
+	}
+	return diskdir.StatePath(d.Path, folder), diskdir.LockPath(d.Path, folder)
 }
 
 // ListDisks lists the configured disks, in their order.
@@ -260,7 +267,7 @@ func (n *Node) Stats(now time.Time) Stats {
 		if l.unused() {
 			sum := stats.Unused[l.Restorable]
 			stats.Unused[l.Restorable] = Unused{
-				sum.Leases + 1, sum.Bytes + *cmp.Or(l.survey.bytes, new(uint64)), max(sum.OldestSeconds, now.Sub(l.UnusedSince).Seconds()),
+				sum.Leases + 1, sum.Bytes + *cmp.Or(l.survey.bytes(), new(uint64)), max(sum.OldestSeconds, now.Sub(l.UnusedSince).Seconds()),
 			}
 		}
 	}

@@ -21,15 +21,15 @@ import (
 // copyChunk is how much is copied between two looks at the context. A chunk of zeros becomes a hole.
 const copyChunk = 256 << 10
 
-// CopyFrom copies a lease's folder from another disk, all but its record, and checks the copy against
+// CopyFrom copies a lease's folder from another disk to a name, all but its record, and checks the copy against
 // the original. Owners, modes, times, extended attributes and links are kept. The caller holds the
 // original's lock. Until it writes the record, the copy is no lease, and a crash leaves only litter.
-func (d *Dir) CopyFrom(ctx context.Context, source *Dir, name string, sharing Sharing) error {
+func (d *Dir) CopyFrom(ctx context.Context, source *Dir, original, name string, sharing Sharing) error {
 	if err := errors.Join(d.crash.At("make copy"), d.root.Mkdir(inLease(name, ""), 0o700)); err != nil {
 		return err
 	}
 	// The task's user may still change the original, so no path leads out of it. Nobody can reach the copy yet.
-	from, err := source.root.OpenRoot(inLease(name, stateDir))
+	from, err := source.root.OpenRoot(inLease(original, stateDir))
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func (d *Dir) CopyFrom(ctx context.Context, source *Dir, name string, sharing Sh
 	if err == nil && !slices.EqualFunc(before, after, func(a, b entry) bool { return a.Ino == b.Ino && a.Ctim == b.Ctim && a.Size == b.Size }) {
 		err = errors.New("something wrote to the directory while it was copied")
 	}
-	return errors.Join(err, folder.Chmod(".", passable), d.sync(leasesDir))
+	return errors.Join(err, folder.Chmod(".", passable), d.sync(inLease(name, "")), d.sync(inLease(filepath.Dir(name), "")))
 }
 
 // inventory lists a tree, parents first.

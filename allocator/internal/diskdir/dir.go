@@ -6,6 +6,7 @@
 //	leases/NAME/lease.json  the lease's record
 //	leases/NAME/lock        its lock, which is also named lock.spare
 //	leases/NAME/state/      the directory that the task gets
+//	leases/NAME/annex-N/    the lock and the directory that a spread lease had on a drained disk
 //
 // Any call may hang with the disk, so callers bound them. A Dir is open only for one operation,
 // since an open descriptor would keep the disk from being unmounted.

@@ -1,11 +1,13 @@
 package diskdir
 
 import (
+	"crypto/rand"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -16,6 +18,8 @@ const (
 	lockFile   = "lock"
 	spareLock  = "lock.spare"
 	stateDir   = "state"
+
+	annexPrefix = "annex-"
 )
 
 // StatePath is the directory that the holder of the named lease gets on a disk.
@@ -23,6 +27,10 @@ func StatePath(disk, name string) string { return filepath.Join(disk, leasesDir,
 
 // LockPath is the lock beside StatePath.
 func LockPath(disk, name string) string { return filepath.Join(disk, leasesDir, name, lockFile) }
+
+// Annex names a folder within a lease's that has a lock and a directory of its own. Such a name serves
+// wherever those of a lease are meant.
+func Annex(name, number string) string { return filepath.Join(name, annexPrefix+number) }
 
 func inLease(name, file string) string { return filepath.Join(leasesDir, name, file) }
 
@@ -147,13 +155,17 @@ func (d *Dir) WriteRecord(name string, record any) error {
 // Leases lists the names in the leases folder.
 func (d *Dir) Leases() ([]string, error) { return d.list(leasesDir, -1) }
 
-// Empty reports whether a lease's directory holds nothing. One that the daemon may not read is not empty.
-func (d *Dir) Empty(name string) (bool, error) {
-	names, err := d.list(inLease(name, stateDir), 1)
-	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR) {
-		return false, nil
+// Empty reports whether the named folders' directories hold nothing. One that the daemon may not read is not empty.
+func (d *Dir) Empty(names ...string) (bool, error) {
+	for _, name := range names {
+		files, err := d.list(inLease(name, stateDir), 1)
+		if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR) {
+			return false, nil
+		} else if err != nil || len(files) > 0 {
+			return false, err
+		}
 	}
-	return len(names) == 0, err
+	return true, nil
 }
 
 // Trash moves a lease's folder out of the way, in one durable step. The caller holds its lock.
@@ -163,11 +175,26 @@ func (d *Dir) Trash(name string, flusher *Flusher) error {
 	}
 	// A folder that is gone may have gone in an earlier try whose flush failed, so it is flushed too.
 	if _, err := d.root.Lstat(inLease(name, "")); !errors.Is(err, fs.ErrNotExist) {
-		if err := d.root.Rename(inLease(name, ""), filepath.Join(trashDir, name)); err != nil {
+		err := d.root.Rename(inLease(name, ""), filepath.Join(trashDir, filepath.Base(name)))
+		if errors.Is(err, fs.ErrExist) { // a move has left an earlier copy, or another lease an annex
+			err = d.root.Rename(inLease(name, ""), filepath.Join(trashDir, rand.Text()))
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return flusher.flush(func() error { return d.sync(leasesDir) })
+}
+
+// TrashAnnexes trashes a lease's annexes, but for the named ones.
+func (d *Dir) TrashAnnexes(name string, keep []string, flusher *Flusher) error {
+	parts, err := d.list(inLease(name, ""), -1)
+	for _, part := range parts {
+		if annex := filepath.Join(name, part); err == nil && strings.HasPrefix(part, annexPrefix) && !slices.Contains(keep, annex) {
+			err = d.Trash(annex, flusher)
+		}
+	}
+	return err
 }
 
 // DropStub removes what a crash left of a folder that never became a lease, and reports whether it
