@@ -2,6 +2,7 @@ package statebackend
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,7 +25,14 @@ type Pending struct {
 	part PartInfo
 	err  error
 	told atomic.Bool // Wait has returned the result
+
+	// whole ends once the fate of the whole checkpoint is known. Its cause is errComplete, or a failure.
+	whole   context.Context
+	decide  context.CancelCauseFunc
+	awaited chan<- struct{} // tells the uploader that somebody waits for that
 }
+
+var errComplete = errors.New("complete")
 
 func (p *Pending) finish(part PartInfo, err error) {
 	p.once.Do(func() {
@@ -32,6 +40,8 @@ func (p *Pending) finish(part PartInfo, err error) {
 		close(p.done)
 	})
 }
+
+func (p *Pending) settle(err error) { p.decide(cmp.Or(err, errComplete)) }
 
 // Done is closed when the part is stored or has failed.
 func (p *Pending) Done() <-chan struct{} { return p.done }
@@ -46,6 +56,31 @@ func (p *Pending) Wait(ctx context.Context) (PartInfo, error) {
 	case <-ctx.Done():
 		return PartInfo{}, ctx.Err()
 	}
+}
+
+// WaitComplete returns nil once the whole checkpoint is complete, with the parts of every slot and
+// peer, or a later one of this store is. No restart goes back before it then, so a sink may commit
+// what it wrote up to it. The context bounds only the wait.
+//
+// After an error, commit nothing yet: a later checkpoint, or Restored.ID at the next start, will tell.
+// Close ends the wait with ErrClosed.
+func (p *Pending) WaitComplete(ctx context.Context) error {
+	if _, err := p.Wait(ctx); err != nil {
+		return err
+	}
+	select {
+	case p.awaited <- struct{}{}:
+	default:
+	}
+	select {
+	case <-p.whole.Done():
+	case <-ctx.Done():
+		return fmt.Errorf("checkpoint %d still waits for other slots: %w", p.id, ctx.Err())
+	}
+	if err := context.Cause(p.whole); !errors.Is(err, errComplete) {
+		return fmt.Errorf("checkpoint %d is not known to be complete: %w", p.id, err)
+	}
+	return nil
 }
 
 // Checkpoint fixes the state as it is now and stores it in the background, while the caller goes

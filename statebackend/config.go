@@ -48,9 +48,14 @@ type Config struct {
 	// RestoreID has Open restore this checkpoint or fail. By default it restores the newest complete
 	// one. Naming an older one rolls the operator and its peers back for good, so set it for one start.
 	RestoreID uint64
-	// StartOver rolls the operator and its peers back to empty state, whatever is stored or lost. Set
-	// it for one start. The old checkpoints go when the next is complete.
+	// StartOver rolls the operator and its peers back to empty state, or to Savepoint, whatever is stored or
+	// lost. Set it for one start. The old checkpoints go when the next is complete.
 	StartOver bool
+	// Savepoint names the savepoint that the job starts from. Once the job has a checkpoint it restores
+	// that instead, so the name may stay. A job with other checkpoints also needs StartOver.
+	Savepoint string
+	// Savepoints is where savepoints lie. The default is Checkpoints.
+	Savepoints checkpoint.Store
 	// TakeOffsets says that the caller resumes from Restored.Offsets. Without it, a rescale fails if
 	// the old slots had offsets of their own.
 	TakeOffsets bool
@@ -87,6 +92,9 @@ func (c Config) resolve() (Config, error) {
 	c.Slots, c.Keep = cmp.Or(c.Slots, 1), cmp.Or(c.Keep, 3)
 	c.Peers = slices.DeleteFunc(slices.Clone(c.Peers), func(peer string) bool { return peer == c.Operator })
 	c.CloseTimeout = cmp.Or(c.CloseTimeout, 20*time.Second)
+	if c.Savepoints == nil {
+		c.Savepoints = c.Checkpoints
+	}
 	if c.Now == nil {
 		c.Now = time.Now
 	}
@@ -104,10 +112,12 @@ func (c Config) resolve() (Config, error) {
 		return c, fmt.Errorf("cannot Keep %d checkpoints: want 1 or more", c.Keep)
 	case c.Budget != nil && c.Budget.Limit() < 1:
 		return c, fmt.Errorf("a Budget of %d bytes holds nothing; leave it nil for the default", c.Budget.Limit())
-	case (c.RestoreID != 0 || c.StartOver || c.ReadOnly) && c.Checkpoints == nil:
-		return c, errors.New("each of RestoreID, StartOver and ReadOnly needs Checkpoints")
+	case (c.RestoreID != 0 || c.StartOver || c.Savepoint != "" || c.ReadOnly) && c.Checkpoints == nil:
+		return c, errors.New("each of RestoreID, StartOver, Savepoint and ReadOnly needs Checkpoints")
 	case c.StartOver && (c.RestoreID != 0 || c.ReadOnly):
 		return c, errors.New("StartOver restores nothing, so it cannot go with RestoreID or ReadOnly")
+	case c.ReadOnly && c.RestoreID != 0 && c.Savepoint != "":
+		return c, errors.New("ReadOnly looks at either RestoreID or Savepoint; unset the other")
 	case c.Independent && len(c.Peers) > 0:
 		return c, errors.New("an Independent operator has no Peers")
 	case c.CloseTimeout < 0:

@@ -13,6 +13,9 @@ import (
 
 // CheckpointInfo describes one operator's checkpoint.
 type CheckpointInfo struct {
+	// Savepoint is set by ListSavepoints. The rest then describes the copy.
+	Savepoint string `json:"savepoint,omitempty"`
+
 	Job      string `json:"job"`
 	Operator string `json:"operator"`
 	ID       uint64 `json:"id"`

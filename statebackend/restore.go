@@ -23,6 +23,8 @@ import (
 type Restored struct {
 	// ID is the checkpoint's, or 0 if there was none and the store is empty.
 	ID uint64
+	// Savepoint names the savepoint that was restored, if one was. ID is then that of the checkpoint it copies.
+	Savepoint string
 	// NextID is the lowest id that the next checkpoint may have, or 0 without Config.Checkpoints.
 	NextID uint64
 	// Offset is what this slot gave to Checkpoint. After a rescale it is what all the old slots gave;
@@ -51,20 +53,19 @@ func (s *Store) restore(ctx context.Context) (err error) {
 	if !endsWithProcess(config.Checkpoints, lasting) {
 		seen = s.local.recall(config.Job, config.Operator)
 	}
-	slot := ledger.New(ledger.Config{
-		Store: config.Checkpoints, Lasting: lasting, Witness: seen,
-		Job: config.Job, Operator: config.Operator, Peers: config.Peers, Independent: config.Independent,
-		Slot: config.Slot, Slots: config.Slots, Keep: config.Keep,
-		RestoreID: config.RestoreID, StartOver: config.StartOver, ReadOnly: config.ReadOnly,
-	})
-	r := &restorer{Store: s, folder: slot.Folder}
+	slot, err := newSlot(config)
+	if err != nil {
+		return err
+	}
+	slot.Lasting, slot.Witness = lasting, seen
+	r := &restorer{Store: s}
 	outcome, err := slot.Restore(ctx, r)
 	if err != nil {
 		return err
 	}
 	s.restored.NextID, s.restored.Skipped = outcome.NextID, outcome.Skipped
 	if c := outcome.Checkpoint; c != nil {
-		s.restored.ID, s.restored.Offsets = c.ID, c.Offsets
+		s.restored.ID, s.restored.Savepoint, s.restored.Offsets = c.ID, c.Savepoint, c.Offsets
 		s.restored.Offset, _ = r.offsetIn(c)
 	}
 	if config.ReadOnly {
@@ -80,6 +81,19 @@ func (s *Store) restore(ctx context.Context) (err error) {
 	return nil
 }
 
+func newSlot(config Config) (_ *ledger.Slot, err error) {
+	slot := ledger.New(ledger.Config{
+		Store: config.Checkpoints,
+		Job:   config.Job, Operator: config.Operator, Peers: config.Peers, Independent: config.Independent,
+		Slot: config.Slot, Slots: config.Slots, Keep: config.Keep,
+		RestoreID: config.RestoreID, StartOver: config.StartOver, ReadOnly: config.ReadOnly,
+	})
+	if config.Savepoint != "" {
+		slot.Savepoint, err = ledger.NewSavepoint(config.Savepoints, config.Savepoint)
+	}
+	return slot, err
+}
+
 // endsWithProcess reports whether every start is a first start.
 func endsWithProcess(store checkpoint.Store, lasting bool) bool {
 	_, inProcess := store.(*checkpoint.Memory)
@@ -89,9 +103,9 @@ func endsWithProcess(store checkpoint.Store, lasting bool) bool {
 // restorer loads checkpoints into a store for the ledger.
 type restorer struct {
 	*Store
-	folder archive.Folder
 
 	// What the latest Load used:
+	folder     archive.Folder
 	native     *archive.Manifest // the part whose own files the engine runs on, if any
 	reusedCopy string
 }
@@ -123,7 +137,7 @@ func (r *restorer) Accept(c *ledger.Checkpoint) error {
 }
 
 func errOtherEngine(part *archive.Manifest) error {
-	return fmt.Errorf("it is in the %s engine's own form; restore it there and call PortableCheckpoint", part.Form)
+	return fmt.Errorf("it is in the %s engine's own form; restore it there and call PortableCheckpoint, or make a portable savepoint of it", part.Form)
 }
 
 func (r *restorer) Load(ctx context.Context, c *ledger.Checkpoint) error {
@@ -133,13 +147,17 @@ func (r *restorer) Load(ctx context.Context, c *ledger.Checkpoint) error {
 			return err
 		}
 	}
-	if c != nil && c.Slots == r.config.Slots && r.isNative(c.Parts[0]) {
+	if c == nil {
+		return r.startEngine(ctx, nil)
+	}
+	r.folder = c.Folder
+	if c.Slots == r.config.Slots && r.isNative(c.Parts[0]) {
 		// The engine starts on the part's own files, so the next checkpoint is incremental.
 		r.native = c.Parts[0]
 		r.adopt(r.native.States)
 		return r.startEngine(ctx, r.native.Files)
 	}
-	if err := r.startEngine(ctx, nil); err != nil || c == nil {
+	if err := r.startEngine(ctx, nil); err != nil {
 		return err
 	}
 	for _, part := range c.Parts {
@@ -234,7 +252,6 @@ func (r *restorer) loadRecords(ctx context.Context, part *archive.Manifest) erro
 	// A state that is not open yet counts for no more than it did when it was, or what fitted might
 	// not restore. Opening it counts it exactly.
 	allowance := map[*state]int64{}
-	var spans []engine.Span
 	for _, described := range part.States {
 		st, err := r.register(described)
 		if err != nil {
@@ -247,7 +264,6 @@ func (r *restorer) loadRecords(ctx context.Context, part *archive.Manifest) erro
 		if described.HeapBytes > 0 {
 			allowance[st] = described.HeapBytes * int64(shared) / int64(theirs.shared(theirs))
 		}
-		spans = append(spans, engine.Span{Lower: appendHeader(nil, described.ID, r.groups.first), Upper: appendHeader(nil, described.ID, r.groups.end)})
 	}
 	var record []byte
 	take := func(key, value []byte) error {
@@ -270,14 +286,23 @@ func (r *restorer) loadRecords(ctx context.Context, part *archive.Manifest) erro
 	case part.Form == archive.Portable:
 		return r.readPortable(ctx, part.Files[0], take)
 	case r.isNative(part):
-		scratch := r.workspace.Scratch()
-		err := r.gather(ctx, scratch, part.Files)
-		if err == nil {
-			err = r.workspace.ReadScratch(ctx, spans, take)
-		}
-		return cmp.Or(err, r.gather(ctx, scratch, nil))
+		return r.readNative(ctx, part, take)
 	}
 	return errOtherEngine(part)
+}
+
+// readNative yields this slot's records from a part in the engine's own form.
+func (r *restorer) readNative(ctx context.Context, part *archive.Manifest, take func(key, value []byte) error) error {
+	var spans []engine.Span
+	for _, st := range part.States {
+		spans = append(spans, engine.Span{Lower: appendHeader(nil, st.ID, r.groups.first), Upper: appendHeader(nil, st.ID, r.groups.end)})
+	}
+	scratch := r.workspace.Scratch()
+	err := r.gather(ctx, scratch, part.Files)
+	if err == nil {
+		err = r.workspace.ReadScratch(ctx, spans, take)
+	}
+	return cmp.Or(err, r.gather(ctx, scratch, nil))
 }
 
 const unlimited = 1 << 62

@@ -45,13 +45,18 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("statebackend.Config: %w", err)
 	}
-	s := &Store{config: config, groups: groupsOf(config.Slot, config.Slots), local: newLocalFiles(config)}
-	s.stats = Stats{Job: config.Job, Operator: config.Operator, Slot: config.Slot, Engine: "heap", Budget: config.Budget}
+	s := newStore(config)
 	if err := s.open(ctx); err != nil {
 		_ = s.close(false)
 		return nil, fmt.Errorf("open the state of %q, operator %q, slot %d: %w", config.Job, config.Operator, config.Slot, err)
 	}
 	return s, nil
+}
+
+func newStore(config Config) *Store {
+	s := &Store{config: config, groups: groupsOf(config.Slot, config.Slots), local: newLocalFiles(config)}
+	s.stats = Stats{Job: config.Job, Operator: config.Operator, Slot: config.Slot, Engine: "heap", Budget: config.Budget}
+	return s
 }
 
 func (s *Store) open(ctx context.Context) (err error) {

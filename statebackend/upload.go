@@ -16,14 +16,20 @@ import (
 	"github.com/allocd/allocd/statebackend/internal/ledger"
 )
 
-// maxPending is how many parts may be on their way at once.
-const maxPending = 4
+const (
+	// maxPending is how many parts may be on their way at once.
+	maxPending = 4
+	// firstLook is how soon the ledger is read for one who waits for a whole checkpoint. Each later look
+	// takes half as long again, up to ledger.RefreshEvery.
+	firstLook = 10 * time.Millisecond
+)
 
 // uploader stores a slot's parts on a goroutine of its own, strictly one after another.
 type uploader struct {
 	store   *Store
 	room    chan struct{} // one token for each part that is on its way
 	queue   chan *upload  // closed by stop
+	awaited chan struct{} // see Pending
 	closing context.Context
 	abandon context.CancelCauseFunc // ends closing
 	done    chan struct{}           // closed when the goroutine ends
@@ -43,10 +49,13 @@ func startUploader(s *Store, slot *ledger.Slot, r *restorer) *uploader {
 	u := &uploader{
 		store: s, slot: slot, nextID: s.restored.NextID, held: map[uint64]func(){},
 		room: make(chan struct{}, maxPending), queue: make(chan *upload, maxPending), done: make(chan struct{}),
+		awaited: make(chan struct{}, 1),
 	}
 	u.closing, u.abandon = context.WithCancelCause(context.Background())
 	if r.native != nil {
-		u.base.set(r.native)
+		if s.restored.Savepoint == "" { // whose files the job's checkpoints must not need
+			u.base.set(r.native)
+		}
 		u.held[s.restored.ID] = s.db.ReleaseInitial
 	} else if s.db == nil {
 		u.held[s.restored.ID] = func() { s.local.removeCopy(r.reusedCopy) }
@@ -58,33 +67,44 @@ func startUploader(s *Store, slot *ledger.Slot, r *restorer) *uploader {
 
 func (u *uploader) run() {
 	defer close(u.done)
-	var refreshes <-chan time.Time // a slot that is alone in its job has nobody to wait for
-	if config := u.store.config; config.Slots > 1 || len(config.Peers) > 0 {
-		refreshes = time.Tick(ledger.RefreshEvery)
-	}
+	pause := ledger.RefreshEvery
 	for {
+		var look <-chan time.Time
+		if u.slot.Waits() {
+			look = time.After(pause)
+		}
 		select {
 		case job, ok := <-u.queue:
 			if !ok {
 				ctx, cancel := context.WithTimeout(u.closing, releaseTimeout)
 				defer cancel()
 				u.refresh(ctx)
+				u.slot.Leave(ErrClosed)
 				return
 			}
 			part, err := u.upload(job)
 			<-u.room
 			job.pending.finish(part, err)
-		case <-refreshes:
+		case <-u.awaited:
+			pause = firstLook
 			u.refresh(u.closing)
+		case <-look:
+			pause = min(pause+pause/2, ledger.RefreshEvery)
+			u.refresh(u.closing)
+		}
+		if !u.slot.Waits() {
+			pause = ledger.RefreshEvery
 		}
 	}
 }
 
 func (u *uploader) refresh(ctx context.Context) {
-	if u.store.leaseErr() == nil {
-		_ = u.slot.Refresh(ctx) // the next part does the same, and reports what stands in the way
-		u.remember()
+	if err := u.store.leaseErr(); err != nil {
+		u.slot.Leave(err)
+		return
 	}
+	_ = u.slot.Refresh(ctx) // the next part does the same, and reports what stands in the way
+	u.remember()
 }
 
 // reserve waits for room for one more part. Follow it with enqueue or unreserve.
@@ -100,7 +120,8 @@ func (u *uploader) reserve(ctx context.Context) error {
 func (u *uploader) unreserve() { <-u.room }
 
 func (u *uploader) enqueue(job *upload) *Pending {
-	job.pending = &Pending{id: job.manifest.ID, done: make(chan struct{})}
+	job.pending = &Pending{id: job.manifest.ID, done: make(chan struct{}), awaited: u.awaited}
+	job.pending.whole, job.pending.decide = context.WithCancelCause(u.closing)
 	u.recent = append(u.recent[max(len(u.recent)-maxPending, 0):], job.pending)
 	u.queue <- job
 	return job.pending
@@ -151,10 +172,11 @@ func (u *uploader) upload(job *upload) (PartInfo, error) {
 				u.base.set(m)
 			}
 			return err
-		})
+		}, job.pending.settle)
 	}
 	job.releaseSnapshot()
 	if err != nil {
+		job.pending.settle(err)
 		release()
 		s.count(func(stats *Stats) { stats.FailedCheckpoints++ })
 		return PartInfo{}, fmt.Errorf("checkpoint %d: %w", m.ID, cmp.Or(context.Cause(ctx), err))
@@ -212,24 +234,33 @@ func (u *uploader) releaseOld() {
 }
 
 func (u *uploader) putPortable(ctx context.Context, job *upload, object func(string, bool) string) error {
-	m := job.manifest
+	return putRecords(ctx, u.slot.Folder, job.manifest, object(archive.PortableFile, false), func(w io.Writer) error {
+		local := &localCopy{}
+		if job.onHeap {
+			local = u.store.local.createCopy(job.manifest.ID)
+		}
+		defer local.Close()
+		defer job.releaseSnapshot()
+		return archive.WriteRecords(io.MultiWriter(w, local), job.snapshot.Each)
+	})
+}
+
+// putRecords stores what write makes as a part's one portable file.
+func putRecords(ctx context.Context, folder archive.Folder, m *archive.Manifest, object string, write func(io.Writer) error) error {
 	reader, writer := io.Pipe()
 	written := make(chan error, 1)
 	go func() {
-		local := &localCopy{}
-		if job.onHeap {
-			local = u.store.local.createCopy(m.ID)
-		}
-		err := archive.WriteRecords(io.MultiWriter(writer, local), job.snapshot.Each)
-		job.releaseSnapshot()
-		local.Close()
+		err := write(writer)
 		writer.CloseWithError(err)
 		written <- err
 	}()
-	f, err := u.slot.Folder.Put(ctx, archive.File{Name: archive.PortableFile, Object: object(archive.PortableFile, false)}, reader)
+	f, err := folder.Put(ctx, archive.File{Name: archive.PortableFile, Object: object}, reader)
 	reader.Close()
 	writeErr := <-written
-	m.Files, m.Uploaded = []archive.File{f}, f.Size
+	m.Form, m.Files, m.Uploaded = archive.Portable, []archive.File{f}, f.Size
+	if errors.Is(writeErr, ErrCorrupt) { // which a store need not pass on
+		return writeErr
+	}
 	return cmp.Or(err, writeErr)
 }
 

@@ -11,6 +11,6 @@ func Command() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(serveCommand(), listCommand(), inspectCommand(), verifyCommand())
+	cmd.AddCommand(serveCommand(), listCommand(), inspectCommand(), verifyCommand(), dumpCommand(), saveCommand(), deleteCommand())
 	return cmd
 }

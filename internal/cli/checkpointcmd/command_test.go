@@ -68,8 +68,11 @@ func take(t *testing.T, store checkpoint.Store, operator string, slot int, ids .
 	s, err := statebackend.Open(t.Context(), statebackend.Config{Checkpoints: store, Job: job, Operator: operator, Slot: slot, Slots: 2})
 	must(t, err)
 	defer s.Close()
-	_, err = statebackend.NewMap(s, "seen", statebackend.String(), statebackend.Int64(), statebackend.Bool())
+	seen, err := statebackend.NewMap(s, "seen", statebackend.String(), statebackend.Int64(), statebackend.Bool())
 	must(t, err)
+	if err := seen.Set("a", 7, true); !errors.Is(err, statebackend.ErrWrongSlot) {
+		must(t, err)
+	}
 	for _, id := range ids {
 		pending, err := s.Checkpoint(t.Context(), id, [][]byte{[]byte("line 7"), {0, 7}}[slot])
 		must(t, err)
@@ -124,6 +127,8 @@ func examine(t *testing.T, at string) {
 	expect(t, `^ok .* 1\nok .* 2\nincomplete .* 3: .*1 of its 2`, "verify", at)
 	expect(t, `error: none of these checkpoints is complete`, "verify", at, "--id", "3")
 
+	saveAndDelete(t, at)
+
 	overwrite(t, store, "chk-2/2.slot-1")
 	expect(t, `^ok .* 1\ndamaged .* 2: .*slot-1.*checksum is wrong.*error: 1 of 3`, "verify", at)
 	var out bytes.Buffer
@@ -140,6 +145,46 @@ func examine(t *testing.T, at string) {
 	overwrite(t, store, ".json")
 	expect(t, `unusable: .*corrupt`, "list", at)
 	expect(t, `^damaged .* 1: .*error: 2 of 4`, "verify", at)
+}
+
+func saveAndDelete(t *testing.T, at string) {
+	entry := `^\{"state":"seen","key":"a","map_key":7,"value":true\}\n$`
+	expect(t, entry, "dump", at)
+	expect(t, `error: .*checkpoint 3: no such complete`, "dump", at, "--id", "3")
+	expect(t, `error: there is no state "sen", only \["seen"\]`, "dump", at, "--state", "sen")
+	expect(t, `count +2 +2/2 .* savepoint v1.0\n$`, "save", at, "--savepoint", "v1.0")
+	expect(t, `error: .*"v1.0".*already exists`, "save", at, "--savepoint", "v1.0", "--id", "1")
+	expect(t, `error: .*checkpoint 3`, "save", at, "--savepoint", "x", "--id", "3")
+	expect(t, `incomplete\n.* savepoint v1.0\n$`, "list", at)
+	expect(t, `^Checkpoint 2 .*: savepoint v1.0\n`, "inspect", at, "--savepoint", "v1.0")
+	expect(t, `^ok +savepoint v1.0\n$`, "verify", at, "--savepoint", "v1.0")
+	expect(t, entry, "dump", at, "--savepoint", "v1.0")
+	expect(t, `error: no checkpoint .* matches`, "dump", at, "--savepoint", "v1")
+	expect(t, `error: name the savepoint`, "delete", at)
+	expect(t, `error: .*"v1": no such`, "delete", at, "--savepoint", "v1")
+	expect(t, `^$`, "delete", at, "--savepoint", "v1.0")
+	expect(t, `"savepoints": \[\]`, "list", at, "--json")
+
+	other := filepath.Join(t.TempDir(), "new")
+	expect(t, `count +1 .* savepoint old\n$`, "save", at, "--savepoint", "old", "--id", "1", "--to", other)
+	expect(t, entry, "dump", other)
+	must(t, os.Remove(filepath.Join(other, "old.savepoint", "index.json")))
+	expect(t, `savepoint old, unfinished`, "list", other)
+}
+
+func TestPebblesFilesAreReadAndLeaveNothing(t *testing.T) {
+	const sample = "../../../statebackend/testdata/pebble-v1"
+	saved, temp := t.TempDir(), t.TempDir()
+	t.Setenv("TMPDIR", temp)
+	for form, flag := range map[string]string{"portable": "--native=false", "pebble": "--native"} {
+		expect(t, `savepoint`, "save", sample, "--to", saved, "--savepoint", form, flag)
+		expect(t, `\n0 +`+form, "inspect", saved, "--savepoint", form)
+		expect(t, `^\{"state":"words","key":"k","value":"v"\}\n$`, "dump", saved, "--savepoint", form, "--state", "words")
+	}
+	expect(t, `error: .*choose with --savepoint`, "dump", saved)
+	if left, _ := os.ReadDir(temp); len(left) > 0 {
+		t.Errorf("%v is left", left)
+	}
 }
 
 func TestCoordinatorKeepsItsRulesAndLimits(t *testing.T) {

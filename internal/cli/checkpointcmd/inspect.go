@@ -29,11 +29,18 @@ func inspectCommand() *cobra.Command {
 
 // newest prefers a complete checkpoint, since that is what a restore would take.
 func (s selection) newest() (statebackend.CheckpointInfo, error) {
-	if len(s.checkpoints) == 0 {
+	candidates := s.checkpoints
+	if len(candidates) == 0 {
+		candidates = s.savepoints
+	}
+	if len(candidates) == 0 {
 		return statebackend.CheckpointInfo{}, s.whyEmpty()
 	}
-	best := s.checkpoints[0]
-	for _, c := range s.checkpoints[1:] {
+	best := candidates[0]
+	for _, c := range candidates[1:] {
+		if c.Savepoint != best.Savepoint {
+			return c, fmt.Errorf("both savepoint %q and savepoint %q match; choose with --savepoint", best.Savepoint, c.Savepoint)
+		}
 		if c.Job != best.Job || c.Operator != best.Operator {
 			return c, fmt.Errorf("both job %q, operator %q and job %q, operator %q match; choose with --job and --operator",
 				best.Job, best.Operator, c.Job, c.Operator)

@@ -119,8 +119,9 @@ func (o *owners) enter(ctx context.Context, caller access.Caller, name string, s
 		return nil, fmt.Errorf("job %q %w", jobOf(name), errNotYours)
 	}
 	// An operator who adds to another's job takes it over. Or else whoever came first to a job's name
-	// could read what root's task then stores there.
-	if stores && job.user != user && !o.has(ctx, name) {
+	// could read what root's task then stores there. A hold has no state, and comes of saving the job.
+	isHold := job.user != "" && strings.HasPrefix(name, jobOf(name)+"/job.ledger/hold.")
+	if stores && job.user != user && !isHold && !o.has(ctx, name) {
 		if err := o.owners.Put(ctx, jobOf(name), strings.NewReader(user+"\n")); err != nil {
 			return nil, err
 		}

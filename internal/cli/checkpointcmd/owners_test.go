@@ -100,6 +100,8 @@ func TestOnlyAJobsOwnerReachesIt(t *testing.T) {
 		as(alice, "GET", "/hers/a", "secret 200")
 		as(root, "GET", "/hers/a", "secret 200")
 		as(root, "PUT", "/hers/a", "204")
+		as(root, "PUT", "/hers/job.ledger/hold.1.1.x", "204")
+		as(alice, "DELETE", "/hers/job.ledger/hold.1.1.x", "204")
 		as(alice, "GET", "", `"hers/a".* 200`)
 		for _, request := range []string{"GET /hers/a", "GET ?prefix=hers/", "PUT /hers/a", "PUT /hers/b", "PUT /hers", "DELETE /hers/a", "GET /hers%2Fa"} {
 			method, path, _ := strings.Cut(request, " ")

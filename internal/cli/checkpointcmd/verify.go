@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -22,17 +23,20 @@ const (
 )
 
 type verdict struct {
-	Job      string `json:"job"`
-	Operator string `json:"operator"`
-	ID       uint64 `json:"id"`
-	Result   string `json:"result"`
-	Problem  string `json:"problem,omitempty"`
+	Savepoint string `json:"savepoint,omitempty"`
+	Job       string `json:"job"`
+	Operator  string `json:"operator"`
+	ID        uint64 `json:"id"`
+	Result    string `json:"result"`
+	Problem   string `json:"problem,omitempty"`
 }
 
 func verifyCommand() *cobra.Command {
-	return readCommand("verify", "Read every file of each checkpoint and compare it with its checksum", func(cmd *cobra.Command, s selection) error {
+	return readCommand("verify", "Read every file of each checkpoint and savepoint, and compare it with its checksum", func(cmd *cobra.Command, s selection) error {
 		verdicts, results := []verdict{}, map[string]int{}
-		for _, c := range s.checkpoints {
+		// A savepoint is verified as a whole.
+		s.savepoints = slices.CompactFunc(s.savepoints, func(a, b statebackend.CheckpointInfo) bool { return a.Savepoint == b.Savepoint })
+		for _, c := range s.all() {
 			v := verify(cmd.Context(), s.store, c)
 			if err := cmd.Context().Err(); err != nil {
 				return err
@@ -61,8 +65,13 @@ func verifyCommand() *cobra.Command {
 }
 
 func verify(ctx context.Context, store checkpoint.Store, c statebackend.CheckpointInfo) verdict {
-	v := verdict{Job: c.Job, Operator: c.Operator, ID: c.ID, Result: sound}
-	err := statebackend.VerifyCheckpoint(ctx, store, c.Job, c.Operator, c.ID)
+	v := verdict{Savepoint: c.Savepoint, Job: c.Job, Operator: c.Operator, ID: c.ID, Result: sound}
+	var err error
+	if c.Savepoint != "" {
+		v.Operator, err = "", statebackend.VerifySavepoint(ctx, store, c.Savepoint)
+	} else {
+		err = statebackend.VerifyCheckpoint(ctx, store, c.Job, c.Operator, c.ID)
+	}
 	switch {
 	case err == nil:
 		return v
@@ -81,6 +90,9 @@ func verify(ctx context.Context, store checkpoint.Store, c statebackend.Checkpoi
 
 func (v verdict) String() string {
 	line := fmt.Sprintf("%-10s  job %s, operator %s, checkpoint %d", v.Result, printable.Text(v.Job), printable.Text(v.Operator), v.ID)
+	if v.Savepoint != "" {
+		line = fmt.Sprintf("%-10s  savepoint %s", v.Result, v.Savepoint)
+	}
 	if v.Problem != "" {
 		line += ": " + printable.Text(v.Problem)
 	}

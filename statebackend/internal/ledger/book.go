@@ -42,6 +42,7 @@ type book struct {
 	// settled is the entry that the latest update returned. Unlike one that was merely read, it cannot
 	// be undone by a turn that was under way, so deletions may rest on it.
 	settled *entry
+	holds   []hold // in the latest listing
 }
 
 type turn struct {
@@ -69,7 +70,11 @@ func (p page) settled() bool { return p.top == p.written }
 func (b *book) list(ctx context.Context) (page, error) {
 	objects, err := b.folder.List(ctx, "")
 	p := page{objects: map[string]turn{}}
+	b.holds = nil
 	for _, o := range objects {
+		if h, ok := parseHold(o.Name); ok {
+			b.holds = append(b.holds, h)
+		}
 		fields := strings.Split(o.Name, ".")
 		number, err := strconv.ParseUint(fields[0], 10, 63)
 		if err != nil || len(fields) != 3 {
@@ -273,6 +278,11 @@ func (b *book) prune(ctx context.Context, p page, all bool) {
 	for object, t := range p.objects {
 		if object != b.turn.object("entry") && (all || len(p.objects) > many || t.number == b.turn.number) {
 			_ = b.folder.Delete(ctx, object)
+		}
+	}
+	for _, h := range b.holds {
+		if h.expired() {
+			_ = b.folder.Delete(ctx, h.object())
 		}
 	}
 }

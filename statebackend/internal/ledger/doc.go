@@ -17,6 +17,8 @@
 //     are. Whoever finishes the count enters the checkpoint in the ledger, and deletes what that
 //     retires (cleanup.go).
 //
+// A savepoint is a copy outside every job's folder (savepoint.go, save.go), so no retention reaches it.
+//
 // All of this needs only that a store lists and returns what it has acknowledged, which each writer
 // checks on its own objects.
 package ledger

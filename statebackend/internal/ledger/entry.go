@@ -46,6 +46,8 @@ type operator struct {
 	Highest uint64 `json:"highest"`
 	// StartedOver says that the user has chosen to do without what came before this ledger.
 	StartedOver bool `json:"started_over,omitempty"`
+	// Origin is the savepoint that it was started from. While it has no checkpoint, that is its state.
+	Origin origin `json:"origin,omitzero"`
 	// Doubt says why the objects that were found without a ledger do not show what to restore.
 	Doubt string `json:"doubt,omitempty"`
 
@@ -93,8 +95,8 @@ func (e *entry) rollBack(group []string, id uint64) {
 }
 
 // complete enters the checkpoint whose parts are all in. It retires those that were abandoned or are
-// known to be damaged, and then the oldest.
-func (o *operator) complete(id uint64, damaged []uint64) {
+// known to be damaged, and then the oldest that are not held.
+func (o *operator) complete(id uint64, damaged, held []uint64) {
 	var kept refs
 	retiring := slices.Clone(o.Retiring)
 	for _, ref := range o.Kept {
@@ -106,7 +108,14 @@ func (o *operator) complete(id uint64, damaged []uint64) {
 	}
 	kept = append(kept, o.ref(id))
 	surplus := max(len(kept)-o.Keep, 0)
-	o.Kept, o.Retiring = kept[surplus:], append(retiring, kept[:surplus]...)
+	o.Kept, o.Retiring = nil, retiring
+	for i, ref := range kept {
+		if i < surplus && !slices.Contains(held, ref.ID) {
+			o.Retiring = append(o.Retiring, ref)
+		} else {
+			o.Kept = append(o.Kept, ref)
+		}
+	}
 	o.Head, o.Highest, o.Joined = id, id, min(o.Joined, id-1)
 }
 

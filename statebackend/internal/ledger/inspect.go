@@ -81,6 +81,8 @@ type Report struct {
 	Standing Standing
 	Parts    []*archive.Manifest // those that can be read
 	Problem  error               // a manifest that cannot, or a file that the listing lacks
+
+	folder archive.Folder
 }
 
 // IDs returns those of an operator's checkpoints that are kept or have a part, oldest first.
@@ -132,11 +134,20 @@ func (j *Job) Describe(ctx context.Context, operator string, id uint64) (Report,
 	if !ok {
 		return Report{}, fmt.Errorf(`%w; "allocd checkpoint list" shows those that are kept`, ErrNoCheckpoint)
 	}
-	r, c := Report{Ref: ref, Standing: j.standing(operator, id)}, cmp.Or(j.found[operator], &contents{})
+	r, err := report(ctx, j.folder.Sub(operator), ref, j.standing(operator, id), j.found[operator])
+	if err == nil && r.Problem != nil && r.Standing != Incomplete {
+		err = checkNotRetired(ctx, j.folder, operator, id)
+	}
+	return r, err
+}
+
+// report compares a checkpoint's manifests with a listing of its folder, which is nil if that is empty.
+func report(ctx context.Context, folder archive.Folder, ref archive.Ref, standing Standing, listing *contents) (Report, error) {
+	r, sizes := Report{Ref: ref, Standing: standing, folder: folder}, cmp.Or(listing, &contents{}).sizes
 	parts, problems := make([]*archive.Manifest, ref.Slots), make([]error, ref.Slots)
 	err := each(ref.Slots, func(slot int) (err error) {
-		if _, listed := c.sizes[ref.Manifest(slot)]; listed || r.Standing != Incomplete {
-			parts[slot], err = j.folder.Sub(operator).Manifest(ctx, ref, slot)
+		if _, listed := sizes[ref.Manifest(slot)]; listed || r.Standing != Incomplete {
+			parts[slot], err = folder.Manifest(ctx, ref, slot)
 		}
 		if r.Standing == Incomplete {
 			err = unlessMissing(err)
@@ -149,24 +160,54 @@ func (j *Job) Describe(ctx context.Context, operator string, id uint64) (Report,
 	r.Parts, r.Problem = slices.DeleteFunc(parts, func(m *archive.Manifest) bool { return m == nil }), cmp.Or(problems...)
 	for _, m := range r.Parts {
 		for _, f := range m.Files {
-			if size, ok := c.sizes[f.Object]; r.Problem == nil && (!ok || size != f.Size) {
-				r.Problem = fmt.Errorf("%w: %s is missing or does not have its %d bytes", archive.ErrCorrupt, j.folder.Sub(operator).Prefix+f.Object, f.Size)
+			if size, ok := sizes[f.Object]; r.Problem == nil && (!ok || size != f.Size) {
+				r.Problem = fmt.Errorf("%w: %s is missing or does not have its %d bytes", archive.ErrCorrupt, folder.Prefix+f.Object, f.Size)
 			}
 		}
-	}
-	if err == nil && r.Problem != nil && r.Standing != Incomplete {
-		err = j.checkNotRetired(ctx, operator, id)
 	}
 	return r, err
 }
 
+// verify reads every file and compares it with its checksum.
+func (r Report) verify(ctx context.Context) error {
+	if r.Problem != nil {
+		return r.Problem
+	}
+	for _, m := range r.Parts {
+		for _, f := range m.Files {
+			if err := r.folder.Get(ctx, f, nil); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+var errRetired = fmt.Errorf("%w: it has just been retired", ErrNoCheckpoint)
+
 // checkNotRetired tells damage from a running job's retention.
-func (j *Job) checkNotRetired(ctx context.Context, operator string, id uint64) error {
-	e, _, err := (&book{folder: j.folder.Sub(ledgerFolder)}).read(ctx)
+func checkNotRetired(ctx context.Context, job archive.Folder, operator string, id uint64) error {
+	e, _, err := (&book{folder: job.Sub(ledgerFolder)}).read(ctx)
 	if e != nil && e.Operators[operator] != nil && !e.Operators[operator].has(id) {
-		return fmt.Errorf("%w: it has just been retired", ErrNoCheckpoint)
+		return errRetired
 	}
 	return err
+}
+
+// unlessRetired returns an error that came of reading a checkpoint, unless retention explains it.
+func unlessRetired(ctx context.Context, job archive.Folder, operator string, id uint64, err error) error {
+	if !errors.Is(err, archive.ErrCorrupt) {
+		return err
+	}
+	return cmp.Or(checkNotRetired(ctx, job, operator, id), err)
+}
+
+// Explain is unlessRetired for one who reads a checkpoint after Restore has returned it.
+func (s *Slot) Explain(ctx context.Context, c *Checkpoint, err error) error {
+	if c.Savepoint != "" {
+		return err
+	}
+	return unlessRetired(ctx, s.job, s.operator, c.ID, err)
 }
 
 // Verify reads all of an operator's checkpoint and compares it with its checksums.
@@ -181,19 +222,8 @@ func (j *Job) Verify(ctx context.Context, operator string, id uint64) error {
 		return fmt.Errorf("%w: it lacks parts of the operators %q", ErrNoCheckpoint, j.peers(operator))
 	case r.Standing == Incomplete:
 		return fmt.Errorf("%w: its last slot has not finished", ErrNoCheckpoint)
-	case r.Problem != nil:
-		return r.Problem
 	}
-	for _, m := range r.Parts {
-		for _, f := range m.Files {
-			if err := j.folder.Sub(operator).Get(ctx, f, nil); errors.Is(err, archive.ErrCorrupt) {
-				return cmp.Or(j.checkNotRetired(ctx, operator, id), err)
-			} else if err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return unlessRetired(ctx, j.folder, operator, id, r.verify(ctx))
 }
 
 // Latest returns the newest checkpoint that is sound for an operator and its peers, or 0, and an id

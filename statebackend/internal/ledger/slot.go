@@ -21,6 +21,7 @@ type Config struct {
 	RestoreID                        uint64
 	Independent, StartOver, ReadOnly bool
 	Witness                          Witness
+	Savepoint                        *Savepoint // or nil
 	// Lasting says that the store outlives every process.
 	Lasting bool
 }
@@ -55,9 +56,11 @@ func New(config Config) *Slot {
 	job := archive.Folder{Store: config.Store}.Sub(archive.FolderOf(config.Job))
 	s := &Slot{Config: config, job: job, operator: archive.FolderOf(config.Operator), peers: foldersOf(config.Peers)}
 	s.Folder, s.group = job.Sub(s.operator), append(slices.Clone(s.peers), s.operator)
-	s.book = book{folder: job.Sub(ledgerFolder), writer: strings.ToLower(rand.Text()[:12])}
+	s.book = book{folder: job.Sub(ledgerFolder), writer: randomName()}
 	return s
 }
+
+func randomName() string { return strings.ToLower(rand.Text()[:12]) }
 
 // Restorer is what a store does in a restore.
 type Restorer interface {
@@ -75,6 +78,8 @@ type Outcome struct {
 	Checkpoint *Checkpoint // nil after an empty start
 	NextID     uint64
 	Skipped    []error
+
+	origin origin // if it started from a savepoint
 }
 
 // Restore chooses a checkpoint and has r load it. Unless the slot is read-only, it first fences every
@@ -103,7 +108,7 @@ func (s *Slot) Restore(ctx context.Context, r Restorer) (Outcome, error) {
 		err = r.Load(ctx, nil)
 	}
 	if err == nil && !s.ReadOnly {
-		err = s.resumeAt(ctx, target)
+		err = s.resumeAt(ctx, target, outcome.origin)
 	}
 	return outcome, err
 }
@@ -146,6 +151,10 @@ func (s *Slot) view(ctx context.Context) (*entry, error) {
 
 // restoreLatest starts again if a running job retires the checkpoint that is being read.
 func (s *Slot) restoreLatest(ctx context.Context, loaded map[archive.Ref]*Checkpoint, use func(*Checkpoint) error) (outcome Outcome, target uint64, _ error) {
+	if s.ReadOnly && s.Savepoint != nil { // whatever the job has done since
+		err := s.restoreSavepoint(ctx, &outcome, use)
+		return outcome, 0, err
+	}
 	e, err := s.view(ctx)
 	for err == nil {
 		outcome, target, err = s.restoreFrom(ctx, e, loaded, use)
@@ -165,6 +174,9 @@ func (s *Slot) restoreLatest(ctx context.Context, loaded map[archive.Ref]*Checkp
 func (s *Slot) restoreFrom(ctx context.Context, e *entry, loaded map[archive.Ref]*Checkpoint, use func(*Checkpoint) error) (outcome Outcome, target uint64, _ error) {
 	s.damaged = nil
 	ids, err := s.choose(e)
+	if err == nil {
+		err = s.checkOrigin(e, len(ids) > 0)
+	}
 	if err != nil {
 		return outcome, 0, err
 	}
@@ -176,7 +188,10 @@ func (s *Slot) restoreFrom(ctx context.Context, e *entry, loaded map[archive.Ref
 		if !s.StartOver {
 			target = own.Head
 		}
-		return outcome, target, nil
+		if s.Savepoint != nil {
+			err = s.restoreSavepoint(ctx, &outcome, use)
+		}
+		return outcome, target, err
 	}
 	if target = ids[0]; target < own.Head && s.RestoreID == 0 {
 		outcome.Skipped = append(outcome.Skipped, fmt.Errorf("checkpoint %d: %w: it lacks parts of the operators %q", own.Head, ErrNoCheckpoint, s.peers))
@@ -188,7 +203,7 @@ func (s *Slot) restoreFrom(ctx context.Context, e *entry, loaded map[archive.Ref
 		}
 		var err error
 		if loaded[ref] == nil {
-			loaded[ref], err = s.load(ctx, ref)
+			loaded[ref], err = s.load(ctx, s.Folder, ref)
 		}
 		if err == nil {
 			err = use(loaded[ref])
@@ -261,10 +276,19 @@ func (s *Slot) completedByLeaving(ctx context.Context, marks []mark) (archive.Re
 	return archive.Ref{}, nil
 }
 
-// resumeAt records a rollback. That waits until the state is loaded, so a try that fails abandons nothing.
-func (s *Slot) resumeAt(ctx context.Context, target uint64) error {
+// resumeAt records a rollback, which a start from a savepoint is too: no slot that began elsewhere may
+// go on. That waits until the state is loaded, so a try that fails abandons nothing.
+func (s *Slot) resumeAt(ctx context.Context, target uint64, from origin) error {
 	back := func(e *entry) {
-		if slices.ContainsFunc(s.group, func(name string) bool { return e.Operators[name].Head != target || e.Operators[name].Doubt != "" }) {
+		moves := false
+		for _, name := range s.group {
+			o := e.Operators[name]
+			moves = moves || o.Head != target || o.Doubt != ""
+			if (s.StartOver || from != origin{}) && o.Origin != from {
+				o.Origin, moves = from, true
+			}
+		}
+		if moves {
 			e.rollBack(s.group, target)
 		}
 		own := e.Operators[s.operator]

@@ -22,6 +22,13 @@ type tally struct {
 	Offsets [][]byte `json:"offsets"`
 }
 
+func tallyOf(offsets [][]byte) tally {
+	if slices.ContainsFunc(offsets, func(offset []byte) bool { return !bytes.Equal(offset, offsets[0]) }) {
+		return tally{offsets}
+	}
+	return tally{offsets[:1]}
+}
+
 // family returns the span above one that is up to width slots long, and all that span's children.
 func family(slot, width, slots int) (parent span, children []span) {
 	parent.first = slot - slot%(width*fanIn)
@@ -74,11 +81,7 @@ func count(ctx context.Context, folder archive.Folder, m *archive.Manifest) (boo
 			}
 			copy(all[child.first-parent.first:], theirs)
 		}
-		t := tally{all}
-		if !slices.ContainsFunc(all, func(offset []byte) bool { return !bytes.Equal(offset, all[0]) }) {
-			t.Offsets = all[:1]
-		}
-		if err := folder.Write(ctx, ref.Tally(parent.first, parent.end), t); err != nil {
+		if err := folder.Write(ctx, ref.Tally(parent.first, parent.end), tallyOf(all)); err != nil {
 			return false, err
 		}
 		own, offsets = parent, all
@@ -110,6 +113,9 @@ func unlessMissing(err error) error {
 // Checkpoint is what one slot needs of a complete checkpoint.
 type Checkpoint struct {
 	archive.Ref
+	// Folder holds its objects, which are those of a Savepoint if that is named.
+	Folder    archive.Folder
+	Savepoint string
 	// Offsets has the offset of each slot that took it.
 	Offsets [][]byte
 	// Parts is those that may hold keys of the restoring slot, in order.
@@ -118,20 +124,20 @@ type Checkpoint struct {
 
 // load reads the manifests that the slot needs. It also reads the few beside them, so that the slots
 // of a small job all refuse a checkpoint that lacks one.
-func (s *Slot) load(ctx context.Context, ref archive.Ref) (*Checkpoint, error) {
+func (s *Slot) load(ctx context.Context, folder archive.Folder, ref archive.Ref) (*Checkpoint, error) {
 	// Key groups are dealt out in order, so a slot's keys lie in the same stretch at any scale.
 	need := span{s.Slot * ref.Slots / s.Slots, ((s.Slot+1)*ref.Slots + s.Slots - 1) / s.Slots}
 	read := span{need.first - need.first%fanIn, min((need.end+fanIn-1)/fanIn*fanIn, ref.Slots)}
-	c := &Checkpoint{Ref: ref}
+	c := &Checkpoint{Ref: ref, Folder: folder}
 	if all := (span{0, ref.Slots}); read != all {
 		var err error
-		if c.Offsets, err = offsetsOf(ctx, s.Folder, ref, all); unreadable(err) {
+		if c.Offsets, err = offsetsOf(ctx, folder, ref, all); unreadable(err) {
 			read = all // format 1 has no tallies, and the manifests say the same
 		} else if err != nil {
 			return nil, err
 		}
 	}
-	parts, err := manifests(ctx, s.Folder, ref, read)
+	parts, err := manifests(ctx, folder, ref, read)
 	if err != nil {
 		return nil, err
 	}

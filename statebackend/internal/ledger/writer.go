@@ -24,18 +24,24 @@ type part struct {
 	archive.Manifest
 	// acknowledged parts are entered again in each new attempt. The others only keep their files.
 	acknowledged bool
+	settle       Settle
 }
+
+// Settle is told, once, that a stored part's checkpoint or a later one of the same writer is complete,
+// or else why that will never be known. It is called from within a method of the Slot.
+type Settle func(error)
 
 // Upload stores a part's files, each under the name that object gives it, and lists them in the manifest.
 type Upload func(ctx context.Context, object func(file string, shared bool) string) error
 
 // Store stores a part. If that completes its checkpoint, it enters it in the ledger. Call Tidy afterwards.
-func (s *Slot) Store(ctx context.Context, m *archive.Manifest, upload Upload) error {
+func (s *Slot) Store(ctx context.Context, m *archive.Manifest, upload Upload, settle Settle) error {
 	begun, err := s.begin(ctx, m)
 	if err == nil {
-		err = s.store(ctx, m, begun, upload)
+		err = s.store(ctx, m, begun, upload, settle)
 	}
 	if err == nil {
+		s.forgetSettled()
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonTimeout)
@@ -71,7 +77,7 @@ func (s *Slot) begin(ctx context.Context, m *archive.Manifest) (mark, error) {
 	return begun, s.putMark(ctx, begun)
 }
 
-func (s *Slot) store(ctx context.Context, m *archive.Manifest, begun mark, upload Upload) error {
+func (s *Slot) store(ctx context.Context, m *archive.Manifest, begun mark, upload Upload, settle Settle) error {
 	ref := m.Ref()
 	if err := upload(ctx, func(file string, shared bool) string { return ref.Files(s.Slot, begun.writer, shared) + file }); err != nil {
 		return err
@@ -85,7 +91,7 @@ func (s *Slot) store(ctx context.Context, m *archive.Manifest, begun mark, uploa
 	} else if !slices.Contains(marks, begun) {
 		return errNotListed(s.marksFolder(s.Slot).Prefix + begun.object())
 	}
-	p := &part{Manifest: *m, acknowledged: true}
+	p := &part{Manifest: *m, acknowledged: true, settle: settle}
 	s.waiting = append(s.waiting, p)
 	if err = s.submit(ctx, p); err == nil && !s.isComplete(p) {
 		err = s.confirm(ctx, p)
@@ -157,7 +163,7 @@ func (s *Slot) tryComplete(ctx context.Context, p *part) error {
 
 func (s *Slot) completeGroup(e *entry, id uint64) {
 	for _, name := range s.group {
-		e.Operators[name].complete(id, s.damaged)
+		e.Operators[name].complete(id, s.damaged, s.book.held())
 	}
 }
 
@@ -275,11 +281,42 @@ func (s *Slot) catchUp(ctx context.Context) ([]mark, error) {
 	}
 }
 
+// forgetSettled settles the parts whose checkpoints no longer wait. A checkpoint cannot be complete
+// without a part of this slot, and parts are settled before the next begins, so retention hides none.
 func (s *Slot) forgetSettled() {
-	s.waiting = slices.DeleteFunc(s.waiting, func(p *part) bool { return !s.own().awaits(p.ID) })
+	own, complete := s.own(), uint64(0)
+	for _, p := range s.waiting {
+		if s.isComplete(p) && p.ID <= own.Head {
+			complete = p.ID
+		}
+	}
+	s.waiting = slices.DeleteFunc(s.waiting, func(p *part) bool {
+		switch {
+		case own.awaits(p.ID):
+			return false
+		case p.ID <= complete:
+			p.settle(nil)
+		case p.ID <= own.Highest:
+			p.settle(fmt.Errorf("%w slot %d of job %q, operator %q; close this one", ErrFenced, s.Slot, s.Job, s.Operator))
+		default:
+			p.settle(fmt.Errorf("%w: it was given up, because a slot ran far ahead of the others or filled the store; wait for a later one", ErrNoCheckpoint))
+		}
+		return true
+	})
 }
 
-// Refresh keeps the parts that wait for other slots valid, should one of those have restarted.
+// Leave settles the parts that still wait, when this writer can no longer follow them.
+func (s *Slot) Leave(why error) {
+	for _, p := range s.waiting {
+		p.settle(why)
+	}
+	s.waiting = nil
+}
+
+// Waits reports whether a part waits for those of other slots.
+func (s *Slot) Waits() bool { return len(s.waiting) > 0 }
+
+// Refresh settles the parts that wait for other slots, or keeps them valid should one of those have restarted.
 func (s *Slot) Refresh(ctx context.Context) error {
 	if len(s.waiting) == 0 {
 		return nil
@@ -292,7 +329,7 @@ func (s *Slot) Refresh(ctx context.Context) error {
 		}
 	}
 	if errors.Is(err, ErrFenced) {
-		s.waiting = nil
+		s.Leave(err)
 	}
 	return err
 }
