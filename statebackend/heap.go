@@ -83,6 +83,8 @@ func (t *heapValues[K, V]) get(key K) (value V, ok bool, err error) {
 	return value, false, t.keys.checkAbsent(key)
 }
 
+func (*heapValues[K, V]) prefetch(K) {}
+
 func (t *heapValues[K, V]) set(key K, value V) error {
 	value, err := t.copies.copy(value)
 	if err != nil {

@@ -103,6 +103,7 @@ type history struct {
 	kept    []uint64
 	nextID  uint64
 	pending []*sb.Pending
+	coming  []cell // that have been announced
 }
 
 func (h *history) run(steps int) {
@@ -216,17 +217,44 @@ func (h *history) live(c cell) (values []string) {
 	return values
 }
 
-func one(value string, ok bool, err error) []string {
+func one[V any](value V, ok bool, err error) []V {
 	if check(err); !ok {
 		return nil
 	}
-	return []string{value}
+	return []V{value}
+}
+
+func (h *history) slotOf(c cell) slotStates {
+	s := h.slots[must(sb.SlotOf(sb.String(), c.key, len(h.slots)))]
+	s.open(c)
+	return s
+}
+
+// nextCell returns a cell that was drawn some steps ago, and most likely announced then.
+func (h *history) nextCell() cell {
+	for len(h.coming) < 16 {
+		c := cell{kind: []string{"value", "list", "map"}[h.rand.IntN(3)], expires: h.rand.IntN(2) == 0, key: h.text(3)}
+		if c.kind == "map" {
+			c.mapKey = h.text(2)
+		}
+		switch h.coming = append(h.coming, c); {
+		case h.rand.IntN(4) == 0:
+		case c.kind == "value":
+			h.slotOf(c).values[c.expires].Prefetch(c.key)
+		case c.kind == "list":
+			h.slotOf(c).lists[c.expires].Prefetch(c.key)
+		default:
+			h.slotOf(c).maps[c.expires].Prefetch(c.key, c.mapKey)
+		}
+	}
+	c := h.coming[0]
+	h.coming = h.coming[1:]
+	return c
 }
 
 func (h *history) access() {
-	c := cell{kind: []string{"value", "list", "map"}[h.rand.IntN(3)], expires: h.rand.IntN(2) == 0, key: h.text(3)}
-	s := h.slots[must(sb.SlotOf(sb.String(), c.key, len(h.slots)))]
-	s.open(c)
+	c := h.nextCell()
+	s := h.slotOf(c)
 	value := strings.Repeat(h.text(4), []int{1, 1, 5, 900}[h.rand.IntN(4)]) // some too large to cache
 	written, op := []write{{value, h.now}}, h.rand.IntN(10)
 	switch v, l, m := s.values[c.expires], s.lists[c.expires], s.maps[c.expires]; {
@@ -256,15 +284,12 @@ func (h *history) access() {
 		check(m.Clear(c.key))
 		maps.DeleteFunc(h.model, func(o cell, _ []write) bool { return o.kind == c.kind && o.expires == c.expires && o.key == c.key })
 	case op < 7:
-		c.mapKey = h.text(2)
 		check(m.Set(c.key, c.mapKey, value))
 		h.model[c] = written
 	case op < 8:
-		c.mapKey = h.text(2)
 		check(m.Delete(c.key, c.mapKey))
 		delete(h.model, c)
 	default:
-		c.mapKey = h.text(2)
 		equal(h.t, one(m.Get(c.key, c.mapKey)), h.live(c))
 	}
 }

@@ -92,6 +92,12 @@ func (t *kvValues[K, V]) get(key K) (value V, ok bool, err error) {
 	return t.read(record)
 }
 
+func (t *kvValues[K, V]) prefetch(key K) {
+	if record, err := t.keys.encode(key); err == nil {
+		t.db.Prefetch(record)
+	}
+}
+
 func (t *kvValues[K, V]) set(key K, value V) error {
 	record, err := t.keys.encodeChecked(key)
 	if err != nil {

@@ -44,6 +44,12 @@ func (t *kvMaps[K, M, V]) get(key K, mapKey M) (value V, ok bool, err error) {
 	return t.read(record)
 }
 
+func (t *kvMaps[K, M, V]) prefetch(key K, mapKey M) {
+	if record, _, err := t.recordOf(key, mapKey); err == nil {
+		t.db.Prefetch(record)
+	}
+}
+
 func (t *kvMaps[K, M, V]) set(key K, mapKey M, value V) error {
 	record, prefix, err := t.recordOf(key, mapKey)
 	if err != nil {

@@ -100,6 +100,13 @@ func (l *List[K, V]) Get(key K) (values []V, err error) {
 	return values, inState(l.name, err)
 }
 
+// Prefetch announces a Get, as Value.Prefetch does. Append needs none.
+func (l *List[K, V]) Prefetch(key K) {
+	if l.store.db != nil {
+		l.table.prefetch(key)
+	}
+}
+
 // Set replaces the key's list.
 func (l *List[K, V]) Set(key K, values []V) error {
 	if err := cmp.Or(l.store.writable(), l.guard.check(values...)); err != nil {

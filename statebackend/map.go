@@ -21,6 +21,7 @@ type mapTable[K, M comparable, V any] interface {
 	set(key K, mapKey M, value V) error
 	remove(key K, mapKey M) error
 	clear(key K) error
+	prefetch(key K, mapKey M)
 	entries(key K, visit func(M, V) error) error
 	// each visits the entries of one key together.
 	each(visit func(K, M, V) error) error
@@ -59,6 +60,13 @@ func (m *Map[K, M, V]) Get(key K, mapKey M) (value V, ok bool, err error) {
 		value, ok, err = m.table.get(key, mapKey)
 	}
 	return value, ok, inState(m.name, err)
+}
+
+// Prefetch announces that an entry will soon be read, as Value.Prefetch does.
+func (m *Map[K, M, V]) Prefetch(key K, mapKey M) {
+	if m.store.db != nil {
+		m.table.prefetch(key, mapKey)
+	}
 }
 
 // Set writes an entry of the key's map.

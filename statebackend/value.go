@@ -22,6 +22,7 @@ type valueTable[K comparable, V any] interface {
 	set(key K, value V) error
 	clear(key K) error
 	each(visit func(K, V) error) error
+	prefetch(key K)
 }
 
 // NewValue opens a value state, which is empty unless it was restored.
@@ -59,6 +60,14 @@ func (v *Value[K, V]) Get(key K) (value V, ok bool, err error) {
 		value, ok, err = v.table.get(key)
 	}
 	return value, ok, inState(v.name, err)
+}
+
+// Prefetch announces that the key will soon be read. Pebble starts to read it, and the heap does
+// nothing. It changes no result, and leaves any error to that read. See LookAhead.
+func (v *Value[K, V]) Prefetch(key K) {
+	if v.store.db != nil {
+		v.table.prefetch(key)
+	}
 }
 
 // Set gives the key a value.

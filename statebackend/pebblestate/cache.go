@@ -97,6 +97,7 @@ func (c *cache) put(s *shard, hash uint32, key, value []byte, flags byte) (bool,
 		if err := c.write(s); err != nil {
 			return false, err
 		}
+		c.db.ahead.rescue(s)
 		s.reset()
 		fits = s.put(c, hash, key, value, flags)
 	}
@@ -114,6 +115,7 @@ func (c *cache) resize(stores int64) error {
 			if err := c.write(s); err != nil {
 				return err
 			}
+			c.db.ahead.rescue(s)
 			c.drop(s)
 		}
 	}
@@ -173,6 +175,7 @@ func (c *cache) write(s *shard) error {
 		} else {
 			_ = batch.Set(e.key(), e.value(), nil)
 		}
+		c.db.ahead.learn(e.key(), e.value(), !e.is(absent))
 		e.setFlags(e.flags() &^ dirty)
 	}
 	s.dirty = false

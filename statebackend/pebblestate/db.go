@@ -31,6 +31,7 @@ type db struct {
 	files   *storeFS
 	memory  *share
 	cache   *cache
+	ahead   ahead
 	initial func() // releases the tables that the store started on
 	// stamp, if not nil, adds to each batch that a journal could not simply repeat. See durable.
 	stamp func(*pebble.Batch)
@@ -56,13 +57,19 @@ func (d *db) Get(key []byte) ([]byte, bool, error) {
 	if err := d.health.err(); err != nil {
 		return nil, false, err
 	}
+	if value, found, held := d.ahead.get(key); held {
+		return value, found, nil
+	}
 	value, closer, err := d.pebble.Get(key)
 	if errors.Is(err, pebble.ErrNotFound) {
+		d.ahead.learn(key, nil, false)
 		return nil, false, nil
 	} else if err != nil {
 		return nil, false, d.health.check(err)
 	}
 	d.value = append(d.value[:0], value...)
+	d.ahead.expect(len(value))
+	d.ahead.learn(key, value, true)
 	return d.value, true, closer.Close()
 }
 
@@ -70,6 +77,7 @@ func (d *db) Set(key, value []byte) error {
 	if err := d.makeRoom(1, len(key)+len(value)); err != nil {
 		return err
 	}
+	d.ahead.learn(key, value, true)
 	return d.health.check(d.pebble.Set(key, value, pebble.NoSync))
 }
 
@@ -77,6 +85,7 @@ func (d *db) Append(key, suffix []byte) error {
 	if err := d.makeRoom(1, len(key)+len(suffix)); err != nil {
 		return err
 	}
+	d.ahead.extend(key, suffix)
 	batch := d.pebble.NewBatch()
 	defer batch.Close()
 	_ = batch.Merge(key, suffix, nil) // fails only on an indexed batch
@@ -94,6 +103,7 @@ func (d *db) Delete(key []byte) error {
 	if err := d.makeRoom(1, len(key)); err != nil {
 		return err
 	}
+	d.ahead.learn(key, nil, false)
 	return d.health.check(d.pebble.Delete(key, pebble.NoSync))
 }
 
@@ -261,6 +271,7 @@ func (d *db) Close(bool) error {
 		_ = it.Close() // nobody is reading it any more
 	}
 	clear(d.iterators)
+	d.Release(0, d.Announced())
 	d.cache.free()
 	close(d.closing)
 	// Whatever of Pebble still runs must not touch the files of the directory's next user.

@@ -10,14 +10,15 @@ import (
 	"github.com/allocd/allocd/statebackend/internal/engine"
 )
 
-// How a budget is divided. The write-back caches are on the Go heap, which grows to twice what is
-// live; the rest covers that, compactions and open tables.
+// How a budget is divided. The write-back caches and what is read ahead are on the Go heap, which
+// grows to twice what is live; the rest covers that, compactions and open tables.
 const (
 	defaultBudget    = 256 << 20
 	blockPercent     = 50 // Pebble takes its memtables out of this
 	memTablePercent  = 30
 	overdraftPercent = 20 // more, for memtables of the least size
 	writeBackPercent = 10
+	aheadPercent     = 5
 
 	minMemTable, maxMemTable = 256 << 10, 64 << 20
 	// A store has a memtable that fills, and one that is being flushed or waits to be used again.
@@ -30,7 +31,7 @@ type pool struct {
 	bytes  int64
 	blocks *pebble.Cache
 	stores atomic.Int64
-	used   atomic.Int64 // by memtables and write-back caches
+	used   atomic.Int64 // by memtables, write-back caches and what is read ahead
 
 	mu            sync.Mutex
 	memTableSpace int64 // that no store has claimed
@@ -44,6 +45,9 @@ func (p *pool) Used() int64 { return p.blocks.Size() + p.used.Load() }
 func (p *pool) Close()      { p.blocks.Unref() }
 
 func (p *pool) writeBackBytes() int64 { return p.bytes / 100 * writeBackPercent }
+
+// aheadBytes is each store's room for values that are read ahead.
+func (p *pool) aheadBytes() int { return int(p.bytes / 100 * aheadPercent / max(p.stores.Load(), 1)) }
 
 // share is one store's part of a pool.
 type share struct {

@@ -69,6 +69,12 @@ func (s *shard) find(hash uint32, key []byte) entry {
 	return nil
 }
 
+// has reports whether the shard can answer for a key.
+func (s *shard) has(hash uint32, key []byte) bool {
+	e := s.find(hash, key)
+	return e != nil && !e.is(unknown)
+}
+
 // put reports false, and changes no entry, if the record does not fit within the cache's limit.
 func (s *shard) put(c *cache, hash uint32, key, value []byte, flags byte) bool {
 	e := s.find(hash, key)

@@ -103,6 +103,13 @@ type DB interface {
 	// Cached is the same map behind a write-back cache. A key that is written through it must be
 	// read through it, unless a stale answer will do.
 	Cached() KV
+	// Prefetch announces a key. It is read in the background, and held until the announcement is
+	// released, or has lapsed. That changes the result of no call.
+	Prefetch(key []byte)
+	// Announced counts the announcements, and so is the number of the next.
+	Announced() uint64
+	// Release ends the announcements with numbers from one up to, but without, another.
+	Release(from, to uint64)
 	// Snapshot fixes the present records, for another goroutine to read.
 	Snapshot() (Snapshot, error)
 	// Capture fixes the present records as files.
