@@ -7,7 +7,8 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 # A new volume takes its owner from the image's directory, so the image has one for each mount point.
-RUN CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o /out/ ./cmd/allocd ./examples/skewedload \
+# The programs keep their symbols, since "allocd run" reads its own.
+RUN CGO_ENABLED=0 go build -trimpath -ldflags=-w -o /out/ ./cmd/allocd ./examples/skewedload \
  && mkdir -p /empty/mnt/disk1 /empty/mnt/disk2 /empty/mnt/disk3 /empty/mnt/disk4 /empty/var/lib/allocd /empty/run/allocd /empty/checkpoints
 
 FROM scratch AS base

@@ -15,19 +15,12 @@ import (
 // working directory, the process group and the terminal pass by themselves.
 type heritage struct {
 	descriptors []int
-	// ignored has bit N-1 set if signal N is ignored. Before any code of ours runs, Go takes over
-	// all but SIGHUP, SIGINT and those of job control, and what they were is lost.
-	ignored uint64
 }
 
 // inherit also undoes any signal.Notify, and has this process adopt the orphans below it.
 func inherit() (h heritage, err error) {
 	signal.Reset()
-	mask := statusOf("self")["SigIgn"]
 	open, err := os.ReadDir("/proc/self/fd")
-	if err == nil {
-		h.ignored, err = strconv.ParseUint(mask, 16, 64)
-	}
 	if err != nil {
 		return h, fmt.Errorf("%w; mount /proc, without which a program's processes cannot be followed", err)
 	}
@@ -70,16 +63,6 @@ func blank(descriptors ...int) {
 		defer null.Close()
 		for _, fd := range descriptors {
 			_ = unix.Dup3(int(null.Fd()), fd, 0) // at worst it stays open
-		}
-	}
-}
-
-// catch asks for the signals that are the program's business, except those in the mask. SIGCHLD is
-// about our own children, and Go sends itself SIGURG.
-func catch(signals chan<- os.Signal, except uint64) {
-	for s := syscall.Signal(1); s <= 64; s++ {
-		if s != syscall.SIGCHLD && s != syscall.SIGURG && except&(1<<(s-1)) == 0 {
-			signal.Notify(signals, s)
 		}
 	}
 }

@@ -60,7 +60,7 @@ func Keep(descriptor string) error {
 	if k.heritage, err = inherit(); err != nil {
 		return err
 	}
-	catch(k.copies, k.heritage.ignored)
+	allSignals.catch(k.copies)
 	in := gob.NewDecoder(link)
 	if err := in.Decode(&k.Order); err != nil {
 		return fmt.Errorf("no order from \"allocd run\": %w", err)
@@ -113,7 +113,7 @@ func (k *keeper) run() outcome {
 	}
 	k.held.ReportIO(meter.report)
 	k.heritage.letGo()
-	catch(k.copies, 0)
+	allSignals.catch(k.copies)
 	signal.Ignore(syscall.SIGTTOU) // or a terminal could refuse our messages for ever
 
 	changes, allEnded := make(chan syscall.WaitStatus), make(chan struct{})
@@ -184,6 +184,10 @@ func (k *keeper) start() (err error) {
 	for len(k.copies) > 0 {
 		<-k.copies
 	}
+
+	k.Ignored.ignore()
+	ownMask := k.Blocked.block()
+	defer ownMask.block()
 
 	path, args := k.Path, k.Args
 	if os.Getenv("LISTEN_PID") == strconv.Itoa(k.front) {

@@ -42,8 +42,9 @@ type Order struct {
 	Release bool
 	Args    []string
 
-	// Path is the program's file. Run fills it in.
+	// Run fills these in. Path is the program's file.
 	Path string
+	Signals
 }
 
 // outcome is the keeper's last message. Its first says that it has the lease.
@@ -68,6 +69,12 @@ func Run(order Order) (int, error) {
 	if err != nil {
 		return 1, err
 	}
+	// Until there is a lease, a signal does to this process what it would to the program: it waits
+	// for it, is ignored, or ends it. Then the keeper gives up.
+	order.Signals = callersSignals()
+	signals := make(chan os.Signal, 64)
+	order.Ignored.ignore()
+	order.Blocked.catch(signals)
 	keeper, link, err := startKeeper(heritage)
 	if err != nil {
 		return 1, fmt.Errorf("start the process that keeps the lease: %w", err)
@@ -84,13 +91,11 @@ func Run(order Order) (int, error) {
 		})
 	}()
 
-	// Until there is a lease, a signal ends this process as it would the program, and the keeper gives up.
 	in, out := gob.NewDecoder(link), gob.NewEncoder(link)
 	if out.Encode(order) != nil || in.Decode(new(bool)) != nil {
 		return shellCode(<-keeperEnded), nil // it has said why
 	}
-	signals := make(chan os.Signal, 64)
-	catch(signals, 0)
+	allSignals.catch(signals)
 	go func() {
 		for err := out.Encode(true); err == nil; {
 			err = out.Encode((<-signals).(syscall.Signal))

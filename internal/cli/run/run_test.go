@@ -78,7 +78,11 @@ func (s shell) running() (count int) {
 
 func TestRun(t *testing.T) {
 	daemon := testenv.StartDaemon(t, "--lease-ttl", "1s", "--disk-timeout", "1m")
-	binary := testenv.Binary(t)
+	// As the packages do: the program that other tests share has no symbols.
+	binary := filepath.Join(t.TempDir(), "allocd")
+	build := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-w", "-o", binary, "./cmd/allocd")
+	build.Dir, build.Stderr = testenv.ModuleRoot(), os.Stderr
+	must(t, build.Run())
 	for name, test := range map[string]func(shell){
 		"inheritance":       testInheritance,
 		"exit":              testExit,
@@ -104,6 +108,14 @@ func testInheritance(s shell) {
 		printf '[%s]' "$@"; env | grep -av '^ALLOCD_\|^_=' | sort`)
 	s.output(`umask 027; ulimit -Sn 100; trap '' HUP INT TSTP; export ODD=$'a\xff\nb'; exec 3>a 9>b 10>c 40>d
 		bash show '' $'\xff' >alone; $RUN bash show '' $'\xff' >under; diff -a alone under`)
+
+	// systemd starts every service with SIGPIPE ignored.
+	for _, setUp := range []string{"--ignore-signal=PIPE,TERM,QUIT,USR1,ALRM,XFSZ,40", "--block-signal=HUP,INT,TERM,CHLD,USR2,50", "--default-signal"} {
+		const show = ` grep -E '^Sig(Ign|Blk)' /proc/self/status`
+		if alone, under := s.output("env "+setUp+show), s.output("env "+setUp+" $RUN"+show); under != alone {
+			s.Errorf("%s: got %q, want %q", setUp, under, alone)
+		}
+	}
 
 	for script, want := range map[string]string{
 		`$RUN env --block-signal=USR1 $RUN2 grep SigBlk /proc/self/status`:                                             "SigBlk:\t0000000000000200\n",
