@@ -158,9 +158,11 @@ func TestNewerCopyWinsOverAJournalThatLostTheMove(t *testing.T) {
 func TestDrainDoesNotWaitForEverForAHolderThatSendsNoReports(t *testing.T) {
 	onNode(t, "strict-round-robin", "a b", func(n *node) {
 		lease := n.grant(Request{Placement: Spread})
+		n.report(lease, 5, 5) // as from a store that has since been closed
 		_, err := n.Drain(lease.Dirs[1].Disk, false)
 		n.must(err)
 		for range 6 {
+			n.pass(time.Second)
 			n.report(lease)
 		}
 		if drain := n.disk("b").Drain; drain.Moving != 0 || drain.Pinned != 1 {

@@ -159,3 +159,15 @@ func TestLockThatWasReplacedIsTakenAgain(t *testing.T) {
 	})
 	must(t, h.Release(t.Context()))
 }
+
+func TestReportsThatEndBeforeTheLeaseStillReachTheDaemon(t *testing.T) {
+	c := connect(t, testenv.StartDaemon(t).Addr)
+	h := acquire(t, c)
+	disk := h.Lease().Disk
+	h.ReportIO(func() []client.DirIO { return []client.DirIO{{Disk: disk, StoredBytes: 42}} })
+	h.ReportIO(nil)
+	must(t, h.Keep(t.Context()))
+	if leases, err := c.Leases(t.Context()); err != nil || leases[0].Dirs[0].StoredBytes != 42 {
+		t.Errorf("got %+v, %v", leases, err)
+	}
+}

@@ -27,6 +27,8 @@ type Handle struct {
 	err    error
 	advise func(Lease)
 	report func() []DirIO
+	// lastReport waits for the next heartbeat once report is nil.
+	lastReport []DirIO
 	// restorable is what SetRestorable was last told, or nil.
 	restorable *bool
 }
@@ -69,11 +71,15 @@ func (h *Handle) OnAdvice(f func(Lease)) {
 }
 
 // ReportIO has each heartbeat carry what f returns, so that the daemon can show hot slots and plan
-// the job's next start. It must return promptly. Nil ends the reports.
+// the job's next start. It must return promptly. Nil ends the reports, after a last one that is taken now.
 func (h *Handle) ReportIO(f func() []DirIO) {
+	var last []DirIO
+	if f == nil {
+		last = h.pendingReport().Dirs
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.report = f
+	h.report, h.lastReport = f, last
 }
 
 // SetRestorable changes what the request said of whether the contents can be rebuilt. If the daemon
@@ -188,6 +194,7 @@ func (h *Handle) heartbeat(ctx context.Context) error {
 func (h *Handle) pendingReport() (body heartbeatBody) {
 	h.mu.Lock()
 	report := h.report
+	body.Dirs, h.lastReport = h.lastReport, nil
 	if h.restorable != nil && *h.restorable != h.lease.Restorable {
 		body.Restorable = h.restorable
 	}

@@ -50,9 +50,10 @@ func TestALostLeaseStopsWritesAndItsNextHolderReusesTheFiles(t *testing.T) {
 		v, l, m := words(s, "words"), numbers(s), pairs(s)
 		part := save(s, 1)
 		check(sb.VerifyCheckpoint(t.Context(), config.Checkpoints, "job", "op", 1))
-		if config.Engine != nil {
-			testenv.Eventually(t, "an IO report", func() bool { return must(c.Leases(t.Context()))[0].Dirs[0].StoredBytes > 0 })
-		}
+		testenv.Eventually(t, "an IO report", func() bool {
+			dir := must(c.Leases(t.Context()))[0].Dirs[0]
+			return dir.StoredBytes > 1000 && dir.IO.BytesPerSecond > 0
+		})
 
 		next, acquired := config, make(chan struct{})
 		go func() {

@@ -36,6 +36,7 @@ type localFiles struct {
 	dir   string         // "" if the store has none, or must not touch it
 	lease *client.Handle // or nil
 	run   string         // sets this store's copies apart from those of earlier ones
+	heap  *heapHome      // nil unless a heap store has a lease
 	hung  atomic.Int32
 }
 
@@ -44,8 +45,30 @@ func newLocalFiles(config Config) *localFiles {
 	if config.ReadOnly || config.Dir == "" {
 		return l
 	}
-	l.dir, l.lease = config.Dir, config.Lease
+	if l.dir, l.lease = config.Dir, config.Lease; l.lease != nil && config.Engine == nil {
+		l.heap = newHeapHome(l.lease, l.holdsOnlyCopy())
+	}
 	return l
+}
+
+func (l *localFiles) close() {
+	if l.heap != nil {
+		l.lease.ReportIO(nil)
+	}
+}
+
+// copiesIn returns the folder for the copies, and the id of the lease's directory that has it.
+func (l *localFiles) copiesIn() (folder, id string) {
+	dir := client.Dir{Path: l.dir}
+	if l.heap != nil {
+		dir = l.heap.among(l.lease.Lease().Dirs)
+	}
+	return filepath.Join(dir.Path, copiesFolder), dir.Disk
+}
+
+func (l *localFiles) copyPath(name string) string {
+	folder, _ := l.copiesIn()
+	return filepath.Join(folder, name)
 }
 
 // dirs returns the present home, which a drain may have moved off dir, and the lease's other
@@ -109,7 +132,7 @@ func (l *localFiles) recall(job, operator string) ledger.Witness {
 
 // remember writes the witness wherever the home may be at the next start.
 func (l *localFiles) remember(w witness) {
-	for _, dir := range l.dirs(func(dir client.Dir) bool { return dir.State == "healthy" || dir.State == "cordoned" }) {
+	for _, dir := range l.dirs(staying) {
 		l.try(func() error {
 			if l.lease == nil { // a lease's directory is missing only if its disk is
 				_ = os.MkdirAll(dir, 0o750) // the write will tell
@@ -147,13 +170,13 @@ func (l *localFiles) removeEngineFiles() {
 }
 
 func (l *localFiles) removeCopies() {
-	l.try(func() error { return os.RemoveAll(filepath.Join(l.dir, copiesFolder)) })
+	l.try(func() error { return os.RemoveAll(l.copyPath("")) })
 }
 
 func (l *localFiles) copyName(id uint64) string { return fmt.Sprintf("%d.%s%s", id, l.run, copySuffix) }
 
 func (l *localFiles) copies() (names []string) {
-	entries, _ := tryLocal(l, func() ([]os.DirEntry, error) { return os.ReadDir(filepath.Join(l.dir, copiesFolder)) })
+	entries, _ := tryLocal(l, func() ([]os.DirEntry, error) { return os.ReadDir(l.copyPath("")) })
 	for _, entry := range entries {
 		if entry.Type().IsRegular() && strings.HasSuffix(entry.Name(), copySuffix) {
 			names = append(names, entry.Name())
@@ -164,7 +187,7 @@ func (l *localFiles) copies() (names []string) {
 
 func (l *localFiles) removeCopy(name string) {
 	if name != "" {
-		l.try(func() error { return os.Remove(filepath.Join(l.dir, copiesFolder, name)) })
+		l.try(func() error { return os.Remove(l.copyPath(name)) })
 	}
 }
 
@@ -177,33 +200,37 @@ func (l *localFiles) keepOnlyCopy(keep string) {
 }
 
 func (l *localFiles) openCopy(name string) (io.ReadCloser, error) {
-	file, err := tryLocal(l, func() (*os.File, error) { return os.Open(filepath.Join(l.dir, copiesFolder, name)) })
+	folder, dir := l.copiesIn()
+	file, err := tryLocal(l, func() (*os.File, error) { return os.Open(filepath.Join(folder, name)) })
 	if err != nil {
 		return nil, err
 	}
-	return &localCopy{files: l, name: name, file: file}, nil
+	l.heap.count(dir, 1, func(*client.DirIO) {})
+	return &localCopy{files: l, dir: dir, name: name, file: file}, nil
 }
 
 func (l *localFiles) createCopy(id uint64) *localCopy {
-	c := &localCopy{files: l, name: l.copyName(id)}
+	folder, dir := l.copiesIn()
+	c := &localCopy{files: l, dir: dir, name: l.copyName(id)}
 	file, err := tryLocal(l, func() (*os.File, error) {
-		if err := os.MkdirAll(filepath.Join(l.dir, copiesFolder), 0o750); err != nil {
+		if err := os.MkdirAll(folder, 0o750); err != nil {
 			return nil, err
 		}
-		return os.OpenFile(filepath.Join(l.dir, copiesFolder, c.name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
+		return os.OpenFile(filepath.Join(folder, c.name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
 	})
 	if err == nil {
 		c.file = file
+		l.heap.count(dir, 1, func(counts *client.DirIO) { counts.StoredBytes = 0 })
 	}
 	return c
 }
 
 // localCopy is an open copy. As a writer, it gives up quietly.
 type localCopy struct {
-	files  *localFiles
-	name   string
-	file   io.ReadWriteCloser // nil once a write has failed
-	buffer []byte             // a call that hangs goes on using it
+	files     *localFiles
+	dir, name string
+	file      io.ReadWriteCloser // nil once a write has failed
+	buffer    []byte             // a call that hangs goes on using it
 }
 
 func (c *localCopy) Read(p []byte) (int, error) {
@@ -212,15 +239,23 @@ func (c *localCopy) Read(p []byte) (int, error) {
 	if c.buffer = nil; err == nil {
 		c.buffer = buffer
 	}
+	c.files.heap.count(c.dir, 0, func(counts *client.DirIO) {
+		counts.ReadOps, counts.ReadBytes = counts.ReadOps+1, counts.ReadBytes+uint64(n)
+	})
 	return copy(p, buffer[:n]), err
 }
 
 func (c *localCopy) Write(p []byte) (int, error) {
 	if file := c.file; file != nil {
 		c.buffer = append(c.buffer[:0], p...)
-		if _, err := tryLocal(c.files, func() (int, error) { return file.Write(c.buffer) }); err != nil {
+		n, err := tryLocal(c.files, func() (int, error) { return file.Write(c.buffer) })
+		c.files.heap.count(c.dir, 0, func(counts *client.DirIO) {
+			counts.WriteOps, counts.WriteBytes, counts.StoredBytes = counts.WriteOps+1, counts.WriteBytes+uint64(n), counts.StoredBytes+uint64(n)
+		})
+		if err != nil {
 			c.file = nil
 			go file.Close()
+			c.files.heap.count(c.dir, -1, func(*client.DirIO) {})
 			c.files.removeCopy(c.name)
 		}
 	}
@@ -230,6 +265,7 @@ func (c *localCopy) Write(p []byte) (int, error) {
 func (c *localCopy) Close() error {
 	if c.file != nil {
 		c.files.try(c.file.Close)
+		c.files.heap.count(c.dir, -1, func(*client.DirIO) {})
 	}
 	return nil
 }

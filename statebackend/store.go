@@ -144,6 +144,7 @@ func (s *Store) close(save bool) (err error) {
 		return nil
 	}
 	s.closed = true
+	defer s.local.close()
 	patience := s.config.CloseTimeout
 	if s.uploads != nil {
 		err, patience = s.uploads.stop(patience), 0

@@ -31,6 +31,7 @@ type rowStore struct {
 	operator    string
 	placement   client.Placement
 	checkpoints checkpoint.Store // if nil, the lease has the only copy
+	onHeap      bool
 
 	lease   *client.Handle
 	store   *statebackend.Store
@@ -45,9 +46,11 @@ func (r *rowStore) open(t *testing.T, daemon *client.Client) {
 	var err error
 	r.lease, err = daemon.Acquire(t.Context(), client.Request{Job: "job", Operator: r.operator, Placement: r.placement})
 	must(t, err)
-	r.store, err = statebackend.Open(t.Context(), statebackend.Config{
-		Lease: r.lease, Checkpoints: r.checkpoints, Engine: pebblestate.New(pebblestate.Options{Logger: slog.New(slog.DiscardHandler)}),
-	})
+	config := statebackend.Config{Lease: r.lease, Checkpoints: r.checkpoints}
+	if !r.onHeap {
+		config.Engine = pebblestate.New(pebblestate.Options{Logger: slog.New(slog.DiscardHandler)})
+	}
+	r.store, err = statebackend.Open(t.Context(), config)
 	must(t, err)
 	t.Cleanup(func() { _ = r.close(context.Background()) })
 	r.nextID = r.store.Restored().NextID
@@ -99,6 +102,7 @@ func TestRunningStoresLetGoOfTheirHomesDisk(t *testing.T) {
 		{operator: "spread", placement: client.Spread},
 		{operator: "mirror", placement: client.Mirror},
 		{operator: "checkpointed", placement: client.Spread, checkpoints: checkpoint.NewDir(t.TempDir())},
+		{operator: "heap", placement: client.Spread, checkpoints: checkpoint.NewDir(t.TempDir()), onHeap: true},
 	}
 	restart := func() {
 		for _, r := range stores {
@@ -134,7 +138,7 @@ func TestRunningStoresLetGoOfTheirHomesDisk(t *testing.T) {
 		})
 	}
 	var pulled []*rig.Disk
-	for _, r := range stores[:2] {
+	for _, r := range []*rowStore{stores[0], stores[3]} {
 		i := slices.IndexFunc(disks.Disks, func(d *rig.Disk) bool { return strings.HasPrefix(r.lease.Path(), d.Path+"/") })
 		disk := disks.Disks[i]
 		n.wantDrain(true, "may be unmounted and pulled", disk.Path)

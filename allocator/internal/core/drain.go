@@ -95,7 +95,7 @@ func (n *Node) drainOf(l *lease, d *disk) (moving bool, bytes uint64, pin string
 	// A running store moves itself.
 	case report.StoredBytes > 0 && !n.hasOtherDisks(l):
 		return false, 0, tooFewDisks
-	case !reported && l.stuckOn(d.ID):
+	case l.silentOn(d.ID):
 		return false, 0, cmp.Or(l.obstacle, "its holder does not report what it stores here"+orEvict)
 	case report.PinnedBytes > 0:
 		pin = "it has local checkpoints here, until newer ones replace them"

@@ -41,8 +41,13 @@ func (n *Node) mustLeave(l *lease, d *disk) bool {
 // stuckOn reports whether a running holder will not leave a disk by itself.
 func (l *lease) stuckOn(disk string) bool {
 	_, reported := l.usage.of(disk)
-	return l.Placement == Single || (!reported && l.unreported > maxUnreported) ||
-		(reported && l.home() == disk && l.Placement == Spread && !l.usage.movesHome())
+	return l.Placement == Single || l.silentOn(disk) || (reported && l.home() == disk && l.Placement == Spread && !l.usage.movesHome())
+}
+
+// silentOn reports whether a holder's heartbeats say nothing of a disk, or have ceased to.
+func (l *lease) silentOn(disk string) bool {
+	_, reported := l.usage.of(disk)
+	return l.unreported > maxUnreported && (!reported || l.usage.outdated)
 }
 
 // destination returns the healthy directory with the most room, or why there is none.
