@@ -13,8 +13,9 @@ import (
 const (
 	// A disk is ahead at skew times the others' load. Near its limit, a lead is enough.
 	skew, lead, nearLimit = 2, 1.25, 0.85
-	// A disk is slow if its requests take slowness times as long as the others', though it is given no more.
-	slowness = 3
+	// A disk is slow if its requests take slowness times as long as those of another, which does nearly
+	// asMuch. One that does less may only be short of the same limit.
+	slowness, asMuch = 3, 0.9
 	// A device is quiet below both of these.
 	quietIOPS, quietBytes = 50, 2 << 20
 )
@@ -193,13 +194,15 @@ func (c comparison) limit(disk Disk) string {
 	rate := disk.Load.rate()
 	// It is slow if some other disk does as much in a fraction of the time.
 	faster := slices.IndexFunc(c.devices, func(other Disk) bool {
-		return !atLimit(other) && !other.Load.quiet() && lead*other.Load.rate().cost() >= rate.cost() && slowness*other.Load.LatencyMS < disk.Load.LatencyMS
+		return !atLimit(other) && !other.Load.quiet() && other.Load.rate().cost() >= asMuch*rate.cost() && slowness*other.Load.LatencyMS < disk.Load.LatencyMS
 	})
 	switch bandwidth := disk.Blame != nil && disk.Blame.ByBandwidth; {
 	case !atLimit(disk):
 		return "runs at " + c.show(c.load(disk))
 	case faster >= 0:
 		return fmt.Sprintf("is slow: its latency is %.1f ms, against %.1f ms on %s, which does as much", disk.Load.LatencyMS, c.devices[faster].Load.LatencyMS, c.devices[faster].Path)
+	case disk.Load.Saturated && disk.Load.Limit == "":
+		return fmt.Sprintf("is held up by syncs or by requests that do not end, with %s IOPS and a latency of %.1f ms", humanize.Comma(int64(rate.IOPS+0.5)), disk.Load.LatencyMS)
 	case bandwidth:
 		return fmt.Sprintf("is at its bandwidth limit, with %s/s", humanize.IBytes(uint64(rate.BytesPerSecond)))
 	}

@@ -10,7 +10,7 @@ import (
 // measured is a disk in a test. A negative rate is unknown.
 type measured struct {
 	iops, bytes, capacity, latency float64
-	saturated                      bool
+	saturated, syncs               bool
 	state                          DiskState
 	device                         string
 	blame                          *Blame
@@ -28,6 +28,9 @@ func verdictOn(refusal error, list ...measured) (titles, details string) {
 		}
 		if d.iops >= 0 {
 			view.Load = &Load{ReadIOPS: d.iops, ReadBytesPerSecond: d.bytes, LatencyMS: d.latency, Saturated: d.saturated}
+			if d.saturated && !d.syncs {
+				view.Load.Limit = "iops"
+			}
 		}
 		if d.capacity > 0 {
 			view.Utilization = new(d.iops / d.capacity)
@@ -89,6 +92,8 @@ func TestVerdictNamesTheLimitAndTheCause(t *testing.T) {
 		"at its IOPS limit, with 1,200 IOPS":          {iops: 1200, latency: 9},
 		"at its bandwidth limit, with 40 MiB/s":       {iops: 40, bytes: 40 << 20, latency: 90, blame: &Blame{ByBandwidth: true}},
 		"slow: its latency is 30.0 ms, against 1.0":   {iops: 280, latency: 30},
+		"at its IOPS limit, with 360 IOPS":            {iops: 360, latency: 30},
+		"held up by syncs":                            {iops: 1200, latency: 9, syncs: true},
 		"No lease explains 98%":                       {iops: 1200, blame: &Blame{Unexplained: 0.98}},
 		`80% of the load, is slot 3 of "a\u202eb" / `: {iops: 1200, blame: &Blame{Busiest: &Owner{Job: "a\u202eb", Slot: 3}, BusiestShare: 0.8}},
 	} {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -22,6 +23,8 @@ const (
 	// largestRequest is more than nearly any disk takes at once.
 	largestRequest = 1 << 20
 	sectorBytes    = 512
+	// writtenBackWithin is twice the age at which the kernel writes a dirty page back, by default.
+	writtenBackWithin = time.Minute
 )
 
 // flow is an amount of reading or of writing. For a process, ops are its system calls, whatever
@@ -46,6 +49,30 @@ func (t traffic) beyond(u traffic) traffic {
 	return traffic{t.read.beyond(u.read), t.written.beyond(u.written), t.cancelled.beyond(u.cancelled)}
 }
 
+// dirtyPages is what a program has written and the device is not yet known to have, oldest first. The
+// kernel counts a buffered write at once, but it loads the device only when it is written back.
+type dirtyPages []dirtied
+
+type dirtied struct {
+	flow
+	at time.Time
+}
+
+// add also forgets what is too old to wait for write-back, and so must have gone to another disk.
+func (d *dirtyPages) add(written flow, now time.Time) {
+	*d = slices.DeleteFunc(append(*d, dirtied{written, now}), func(old dirtied) bool { return old.bytes == 0 || now.Sub(old.at) > writtenBackWithin })
+}
+
+// take removes up to so many bytes, with their share of the calls.
+func (d dirtyPages) take(bytes uint64) (taken flow) {
+	for i, old := range d {
+		part := flow{bytes: min(old.bytes, bytes-taken.bytes)}
+		part.ops = uint64(float64(old.ops) * (float64(part.bytes) / float64(max(old.bytes, 1))))
+		d[i].flow, taken = old.beyond(part), taken.plus(part)
+	}
+	return taken
+}
+
 // meter adds up the IO of all processes below this one. The kernel adds a process's counts to its
 // parent's when that collects it, so each byte is in one live process or in reaped.
 type meter struct {
@@ -56,6 +83,7 @@ type meter struct {
 	atLock   traffic // this process's counts at Lock
 	counted  traffic // the tree's counts that total includes
 	onDevice traffic // the devices' counts at the last report
+	dirty    dirtyPages
 	total    client.DirIO
 }
 
@@ -105,8 +133,10 @@ func (m *meter) report() []client.DirIO {
 	if onDevice != (traffic{}) {
 		recent := onDevice.beyond(m.onDevice)
 		deviceRead, deviceWritten = &recent.read, &recent.written
-		// The rest came from other disks. Writes may reach the device much later, so they have no such bound.
-		read.bytes = min(read.bytes, recent.read.bytes)
+		read.bytes = min(read.bytes, recent.read.bytes) // the rest came from other disks
+		m.dirty.add(fresh.written, time.Now())
+		m.dirty.take(fresh.cancelled.bytes)
+		written = m.dirty.take(recent.written.bytes)
 	}
 	m.counted, m.onDevice = m.counted.plus(fresh), onDevice
 	m.total.ReadBytes += read.bytes

@@ -1,6 +1,9 @@
 package run
 
-import "testing"
+import (
+	"testing"
+	"time"
+)
 
 func TestRequestsAreEstimatedFromCallsAndTheDevice(t *testing.T) {
 	const page, mib = 4 << 10, 1 << 20
@@ -23,6 +26,29 @@ func TestRequestsAreEstimatedFromCallsAndTheDevice(t *testing.T) {
 	} {
 		if got := requests(c.process, c.device); got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
+	}
+}
+
+func TestBufferedWritesCountWhenTheDeviceGetsThem(t *testing.T) {
+	var dirty dirtyPages
+	start := time.Now()
+	for i, step := range []struct {
+		after   time.Duration
+		written flow
+		device  uint64
+		want    flow
+	}{
+		{0, flow{40, 4000}, 0, flow{}},
+		{2 * time.Second, flow{}, 1000, flow{10, 1000}},
+		{4 * time.Second, flow{1, 500}, 3200, flow{30, 3200}},
+		{6 * time.Second, flow{}, 9000, flow{1, 300}}, // the rest is another program's
+		{8 * time.Second, flow{5, 500}, 0, flow{}},
+		{2 * writtenBackWithin, flow{}, 9000, flow{}}, // those went to another disk
+	} {
+		dirty.add(step.written, start.Add(step.after))
+		if got := dirty.take(step.device); got != step.want {
+			t.Errorf("step %d: got %v, want %v", i, got, step.want)
 		}
 	}
 }

@@ -54,15 +54,13 @@ type Signals struct{ Ignored, Blocked signalSet }
 // ones. It notes what it found, but has no call that tells, so that is looked up as a debugger would.
 // In a program that is stripped of its symbols, only what Go has left alone is known.
 func callersSignals() Signals {
-	if found, err := runtimesNotes(); err == nil {
-		return found
-	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	status := statusOf("thread-self")
 	ignored, _ := strconv.ParseUint(status["SigIgn"], 16, 64) // none, if it cannot be read
 	blocked, _ := strconv.ParseUint(status["SigBlk"], 16, 64)
-	return Signals{signalSet(ignored), signalSet(blocked)}
+	noted, _ := runtimesNotes()
+	return Signals{noted.Ignored | signalSet(ignored), noted.Blocked | signalSet(blocked)}
 }
 
 func runtimesNotes() (found Signals, err error) {
