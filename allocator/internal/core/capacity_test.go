@@ -15,3 +15,17 @@ func TestALoadAtAKnownCapacityIsSaturatedThoughNothingWaits(t *testing.T) {
 		}
 	}
 }
+
+func TestUtilizationNeedsTheLimitThatTheLoadWouldMeet(t *testing.T) {
+	small, large := Load{ReadIOPS: 200, ReadBytesPerSecond: 8e5}, Load{ReadIOPS: 8, ReadBytesPerSecond: 8e6}
+	for _, c := range []struct {
+		learned Rate
+		load    Load
+		known   bool
+	}{{Rate{IOPS: 200}, small, true}, {Rate{IOPS: 200}, large, false}, {Rate{BytesPerSecond: 8e6}, small, false}, {Rate{BytesPerSecond: 8e6}, large, true}} {
+		m := &Mount{disk: &disk{identity: identity{Learned: c.learned}}, reading: Reading{Load: &c.load}}
+		if got := m.utilization(); (got != nil) != c.known || (c.known && *got != 1) {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}

@@ -134,9 +134,11 @@ func (m *Mount) againstCapacity(load *Load) *Load {
 	return &marked
 }
 
+// utilization is nil unless the limit is known that the present load would meet. IOPS and bandwidth
+// are learned apart, and a share of the one that does not bind would make a busy disk look idle.
 func (m *Mount) utilization() *float64 {
-	capacity, _ := m.capacity()
-	if m.reading.Load == nil || capacity == (Rate{}) {
+	capacity, source := m.capacity()
+	if m.reading.Load == nil || capacity == (Rate{}) || (source == "learned" && capacity.by(m.byBandwidth()) == 0) {
 		return nil
 	}
 	var share float64

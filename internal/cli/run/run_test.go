@@ -155,11 +155,12 @@ func testSignals(s shell) {
 			s.output(fmt.Sprint("kill -", name, " -- ", target))
 			events += " " + name
 			s.await(events)
+			// Signals are passed on in order, so one too many would come before this. And once this has
+			// come, the next cannot merge with one that still waits in the front.
+			must(s, syscall.Kill(front, syscall.SIGUSR2))
+			events += " USR2"
+			s.await(events)
 		}
-		// Signals are passed on in order, so one too many would come before this.
-		must(s, syscall.Kill(front, syscall.SIGUSR2))
-		events += " USR2"
-		s.await(events)
 	}
 }
 
