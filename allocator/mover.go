@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/allocd/allocd/allocator/internal/core"
@@ -69,9 +70,10 @@ func (s *sweeper) move(ctx context.Context, folder core.Folder) error {
 func (s *sweeper) copy(ctx context.Context, folder core.Folder, t core.Transfer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	var copied atomic.Uint64
 	s.chores.Go(func() {
 		defer cancel()
-		for wanted := true; wanted; s.state.step(func(node *core.Node, _ time.Time) { wanted = node.StillMoving(folder, t) }) {
+		for wanted := true; wanted; s.state.step(func(node *core.Node, now time.Time) { wanted = node.Copying(folder, t, copied.Load(), now) }) {
 			select {
 			case <-ctx.Done():
 				return
@@ -81,19 +83,19 @@ func (s *sweeper) copy(ctx context.Context, folder core.Folder, t core.Transfer)
 	})
 	_, err := deadline.Call(ctx, func() (struct{}, error) {
 		return struct{}{}, s.io.unbounded(t.From, func(source *diskdir.Dir) error {
-			return s.io.unbounded(t.To, func(dir *diskdir.Dir) error { return s.copyParts(ctx, folder.Record, t, source, dir) })
+			return s.io.unbounded(t.To, func(dir *diskdir.Dir) error { return s.copyParts(ctx, folder.Record, t, source, dir, &copied) })
 		})
 	}, nil)
 	return err
 }
 
-func (s *sweeper) copyParts(ctx context.Context, record core.Record, t core.Transfer, source, dir *diskdir.Dir) error {
+func (s *sweeper) copyParts(ctx context.Context, record core.Record, t core.Transfer, source, dir *diskdir.Dir, copied *atomic.Uint64) error {
 	// An annex that was emptied may have the name of a new one.
 	if err := dir.TrashAnnexes(record.Name, record.Parts(t.To.Disk), s.io.flusher(t.To)); err != nil {
 		return err
 	}
 	for i, part := range t.Parts {
-		if err := dir.CopyFrom(ctx, source, part, t.Copies[i], s.io.sharing(record)); err != nil {
+		if err := dir.CopyFrom(ctx, source, part, t.Copies[i], s.io.sharing(record), copied); err != nil {
 			return err
 		}
 		if record.Locks {

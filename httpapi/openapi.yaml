@@ -448,6 +448,7 @@ components:
       properties:
         by_bandwidth: {type: boolean, description: "The shares are of bytes and not of requests, since bandwidth is the nearer limit."}
         unexplained: {type: number, description: The share that no lease has reported.}
+        copying: {type: boolean, description: The daemon's own copy of a lease for a drain is part of that.}
         busiest: {type: object, properties: *slot}
         busiest_share: {type: number, description: "Absent, with `busiest`, unless it is larger than `unexplained`."}
     Finding:

@@ -39,9 +39,9 @@ func TestDrainedMeansThatUmountSucceedsAndNothingIsLost(t *testing.T) {
 	n, disks := onRig(t, small(), small())
 	const (
 		oddTree = `mkdir -p "a b/sealed" "$(printf 'not\377utf8')"; head -c 600000 /dev/urandom >"a b/sealed/db"; ln "a b/sealed/db" second-name
-			truncate -s 200M sparse; echo end >>sparse; ln -s /etc/passwd link; mkfifo pipe; : >empty
+			truncate -s 200M sparse; echo end >>sparse; ln -s /etc/passwd link; ln -s "$ALLOCD_DIR/second-name" inward; mkfifo pipe; : >empty
 			chown 61001:61002 second-name; chmod 2750 "a b"; chmod 500 "a b/sealed"; touch -d 2020-01-01 empty`
-		describe = `find . ! -type l -printf '%p %y %m %u:%g %n %T@\n' | sort; readlink link; cksum second-name sparse; du -m sparse`
+		describe = `find . ! -type l -printf '%p %y %m %u:%g %n %T@\n' | sort; readlink link; cksum second-name inward sparse; du -m sparse`
 	)
 	before, err := n.run(oddTree + "\n" + describe).CombinedOutput()
 	must(t, err)
@@ -147,5 +147,18 @@ func TestMoveLeavesRoomForTheStoresThatRunWhereItGoes(t *testing.T) {
 	testenv.Eventually(t, "the daemon sees the other file", func() bool { return n.disk(1).Fill > 0.3 })
 	n.wantDrain(false, "without becoming full", disks[0].Path)
 	must(t, os.Remove(disks[1].Path+"/other"))
+	n.wantDrain(true, "may be unmounted", disks[0].Path)
+}
+
+func TestSlowMoveShowsItsProgressAndOwnsUpToItsLoad(t *testing.T) {
+	n, disks := onRig(t, rig.Spec{Size: 64 << 20}, rig.Spec{Size: 64 << 20, Limits: rig.Limits{BytesPerSecond: 4 << 20}}, "--policy", "strict-round-robin")
+	must(t, n.run("head -c 24M /dev/urandom >db").Run())
+	must(t, n.command("disk", "drain", "--no-wait", disks[0].Path).Run())
+	testenv.Eventually(t, "a part has moved, and the verdict says who loads the other disk", func() bool {
+		drain := n.disk(0).Drain
+		out, err := n.command("status").Output()
+		must(t, err)
+		return drain.RemainingBytes < drain.TotalBytes && drain.Moving == 1 && strings.Contains(string(out), "copy that allocd is making")
+	})
 	n.wantDrain(true, "may be unmounted", disks[0].Path)
 }

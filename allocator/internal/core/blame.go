@@ -6,6 +6,8 @@ type Blame struct {
 	ByBandwidth bool `json:"by_bandwidth"`
 	// Unexplained is the share that no lease has reported.
 	Unexplained float64 `json:"unexplained"`
+	// Copying is set while the daemon's own copy of a lease is part of that.
+	Copying bool `json:"copying,omitempty"`
 	// Busiest is the slot with the largest share. It is nil unless that is larger than Unexplained.
 	Busiest      *Owner  `json:"busiest,omitempty"`
 	BusiestShare float64 `json:"busiest_share,omitempty"`
@@ -43,7 +45,8 @@ func (n *Node) blames() map[string]*Blame {
 	accounts := map[string]*account{}
 	for _, m := range n.Disks.mounts {
 		if load := m.reading.Load; load != nil && !load.quiet() && m.disk.reachable() {
-			accounts[m.device] = &account{Blame: Blame{ByBandwidth: m.byBandwidth()}, measured: load.rate().by(m.byBandwidth())}
+			copying := m.disk.copying || (accounts[m.device] != nil && accounts[m.device].Copying)
+			accounts[m.device] = &account{Blame: Blame{ByBandwidth: m.byBandwidth(), Copying: copying}, measured: load.rate().by(m.byBandwidth())}
 		}
 	}
 	for _, l := range n.leases.current {

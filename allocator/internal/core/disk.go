@@ -36,6 +36,9 @@ type disk struct {
 	// goneSince is when it last ceased to be present, and fullAt when it was last seen to lack room.
 	goneSince, fullAt time.Time
 	departed          departedIO
+	// copiedAt is when the daemon was last copying a lease from it or to it. copying is set for as long as that shows in its load.
+	copiedAt time.Time
+	copying  bool
 	// drainBytes is the most that its present drain has had left to move.
 	drainBytes uint64
 	movedBytes uint64

@@ -124,7 +124,7 @@ func (s *DiskSet) SetReadings(read func(device string, members []string) Reading
 		if m.reading = (Reading{}); m.device == "" {
 			continue
 		}
-		m.reading = read(m.device, m.members)
+		m.reading, m.disk.copying = read(m.device, m.members), now.Sub(m.disk.copiedAt) < 2*departedWindow
 		m.reading.Load = m.againstCapacity(m.reading.Load)
 		for i, member := range m.members {
 			m.memberLoads[i] = read(member, nil).Load

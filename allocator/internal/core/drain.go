@@ -86,7 +86,10 @@ func (n *Node) drainOf(l *lease, d *disk) (moving bool, bytes uint64, pin string
 		if _, pin = n.destination(l, d); n.toExtend(l, n.Disks.devices(nil)) != nil {
 			pin = ""
 		}
-		return pin == "", l.survey.byDisk[d.ID], pin
+		if bytes = l.survey.byDisk[d.ID]; l.MovingTo != "" && l.movingFrom == d.ID {
+			bytes -= min(bytes, l.copiedBytes)
+		}
+		return pin == "", bytes, pin
 	case l.state != Active:
 		return false, 0, cmp.Or(l.obstacle, "its caller gives no sign of life, so it may be in use; drain with --evict, and it is moved")
 	case l.Placement == Single:

@@ -46,6 +46,9 @@ type lease struct {
 	// evictedAt is set from an eviction until the next request. obstacle is why its move has failed.
 	evictedAt time.Time
 	obstacle  string
+	// While MovingTo is set, copiedBytes have come from the disk movingFrom.
+	movingFrom  string
+	copiedBytes uint64
 	// inChore is set while the shell works on it in the background. The next chore starts backoff
 	// after choreEnded, which paces the tries at a lease that is locked or whose disk fails.
 	inChore    bool

@@ -112,7 +112,7 @@ func (n *Node) StartMove(s Survey, now time.Time) (t Transfer, ok bool) {
 		return Transfer{}, false
 	}
 	// A silent holder that wakes must not write where its lease no longer is.
-	l.MovingTo, l.Epoch = to.disk.ID, l.Epoch+1
+	l.MovingTo, l.Epoch, l.copiedBytes, l.movingFrom = to.disk.ID, l.Epoch+1, 0, from.ID
 	n.leases.save(l, now)
 	_, copies := l.moved(from.ID)
 	return Transfer{from.mount.site(), to.site(), l.Parts(from.ID), copies}, true
@@ -132,16 +132,23 @@ func (l *lease) moved(from string) (record Record, copies []string) {
 	return record, copies
 }
 
-// StillMoving reports whether a copy is worth going on with.
-func (n *Node) StillMoving(f Folder, t Transfer) bool {
-	l := f.lease
+// Copying takes how many bytes a copy has got to, and reports whether it is worth going on with.
+func (n *Node) Copying(f Folder, t Transfer, bytes uint64, now time.Time) bool {
+	if !n.stillMoving(f.lease, t) {
+		return false
+	}
+	f.lease.copiedBytes, t.From.Mount.disk.copiedAt, t.To.Mount.disk.copiedAt = bytes, now, now
+	return true
+}
+
+func (n *Node) stillMoving(l *lease, t Transfer) bool {
 	return l.MovingTo != "" && l.state != Active && n.mustLeave(l, n.Disks.byID[t.From.Disk]) && n.Disks.byID[l.MovingTo].reachable()
 }
 
 // Copied returns the record that commits a move, unless the move is off.
 func (n *Node) Copied(f Folder, t Transfer, now time.Time) (record Record, ok bool) {
 	l := f.lease
-	if !n.StillMoving(f, t) {
+	if !n.stillMoving(l, t) {
 		return Record{}, false
 	}
 	record, copies := l.moved(t.From.Disk)

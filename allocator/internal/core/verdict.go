@@ -213,6 +213,8 @@ func blame(b *Blame) string {
 	switch {
 	case b == nil:
 		return ""
+	case b.Busiest == nil && b.Copying:
+		return fmt.Sprintf(" No lease explains %.0f%% of its load, which includes the copy that allocd is making for a drain.", 100*b.Unexplained)
 	case b.Busiest == nil:
 		return fmt.Sprintf(" No lease explains %.0f%% of its load: that is another program's, or a holder's that does not report.", 100*b.Unexplained)
 	}

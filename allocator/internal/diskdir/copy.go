@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -21,10 +22,14 @@ import (
 // copyChunk is how much is copied between two looks at the context. A chunk of zeros becomes a hole.
 const copyChunk = 256 << 10
 
+// syncEvery keeps a large file from filling the disk's queue, behind which its stores and its probe would wait.
+const syncEvery = 4 << 20
+
 // CopyFrom copies a lease's folder from another disk to a name, all but its record, and checks the copy against
 // the original. Owners, modes, times, extended attributes and links are kept. The caller holds the
 // original's lock. Until it writes the record, the copy is no lease, and a crash leaves only litter.
-func (d *Dir) CopyFrom(ctx context.Context, source *Dir, original, name string, sharing Sharing) error {
+// It adds to copied as it goes.
+func (d *Dir) CopyFrom(ctx context.Context, source *Dir, original, name string, sharing Sharing, copied *atomic.Uint64) error {
 	if err := errors.Join(d.crash.At("make copy"), d.root.Mkdir(inLease(name, ""), 0o700)); err != nil {
 		return err
 	}
@@ -52,7 +57,7 @@ func (d *Dir) CopyFrom(ctx context.Context, source *Dir, original, name string, 
 	if err != nil {
 		return err
 	}
-	c := &copier{from: from, to: to, firstName: map[uint64]string{}, sums: map[string][]byte{}}
+	c := &copier{from: from, to: to, copied: copied, firstName: map[uint64]string{}, sums: map[string][]byte{}}
 	for _, entry := range before {
 		if err := cmp.Or(ctx.Err(), d.crash.At("copy file")); err != nil {
 			return err
@@ -87,6 +92,7 @@ func inventory(root *os.Root) (entries []entry, err error) {
 
 type copier struct {
 	from, to *os.Root
+	copied   *atomic.Uint64
 	// firstName has a copied name of each inode that has several, and sums the hash of each file as it was read.
 	firstName map[uint64]string
 	sums      map[string][]byte
@@ -113,6 +119,9 @@ func (c *copier) copy(ctx context.Context, e entry) error {
 		if err != nil {
 			return err
 		}
+		if within, ok := strings.CutPrefix(target+"/", c.from.Name()+"/"); ok { // it would lead to the disk that is to go
+			target = strings.TrimSuffix(c.to.Name()+"/"+within, "/")
+		}
 		return errors.Join(c.to.Symlink(target, e.name), c.to.Lchown(e.name, int(e.Uid), int(e.Gid)))
 	}
 	return errors.New("it is a device")
@@ -129,10 +138,15 @@ func (c *copier) copyFile(ctx context.Context, name string) error {
 		return err
 	}
 	defer out.Close()
-	var size int64
+	var size, unsynced int64
 	c.sums[name], err = hash(ctx, in, func(chunk []byte) (err error) {
 		if slices.ContainsFunc(chunk, func(b byte) bool { return b != 0 }) {
 			_, err = out.WriteAt(chunk, size)
+			unsynced += int64(len(chunk))
+			c.copied.Add(uint64(len(chunk)))
+		}
+		if err == nil && unsynced >= syncEvery {
+			unsynced, err = 0, unix.Fdatasync(int(out.Fd()))
 		}
 		size += int64(len(chunk))
 		return err

@@ -53,6 +53,7 @@ func Keep(descriptor string) error {
 	if err != nil {
 		return err
 	}
+	_ = os.WriteFile("/proc/self/comm", []byte(keeperName), 0) // or it shows as "exe"
 	syscall.CloseOnExec(fd)
 	link := os.NewFile(uintptr(fd), "front")
 	defer link.Close()

@@ -83,8 +83,11 @@ type meter struct {
 	atLock   traffic // this process's counts at Lock
 	counted  traffic // the tree's counts that total includes
 	onDevice traffic // the devices' counts at the last report
-	dirty    dirtyPages
-	total    client.DirIO
+	// unclaimed is the devices' traffic before the last report that was not ours then. The two are not
+	// read at one instant, so some of it may yet turn out to be.
+	unclaimed traffic
+	dirty     dirtyPages
+	total     client.DirIO
 }
 
 func newMeter(lease client.Lease) *meter {
@@ -127,23 +130,29 @@ func (m *meter) report() []client.DirIO {
 		}
 		tree = tree.plus(counts)
 	}
-	fresh, onDevice := tree.beyond(m.counted), deviceTraffic(m.devices)
-	read, written := fresh.read, fresh.written.beyond(fresh.cancelled)
-	var deviceRead, deviceWritten *flow
-	if onDevice != (traffic{}) {
-		recent := onDevice.beyond(m.onDevice)
-		deviceRead, deviceWritten = &recent.read, &recent.written
-		read.bytes = min(read.bytes, recent.read.bytes) // the rest came from other disks
-		m.dirty.add(fresh.written, time.Now())
-		m.dirty.take(fresh.cancelled.bytes)
-		written = m.dirty.take(recent.written.bytes)
-	}
-	m.counted, m.onDevice = m.counted.plus(fresh), onDevice
-	m.total.ReadBytes += read.bytes
-	m.total.WriteBytes += written.bytes
-	m.total.ReadOps += requests(read, deviceRead)
-	m.total.WriteOps += requests(written, deviceWritten)
+	fresh := tree.beyond(m.counted)
+	m.counted = m.counted.plus(fresh)
+	own := m.claim(fresh, deviceTraffic(m.devices))
+	m.total.ReadOps, m.total.ReadBytes = m.total.ReadOps+own.read.ops, m.total.ReadBytes+own.read.bytes
+	m.total.WriteOps, m.total.WriteBytes = m.total.WriteOps+own.written.ops, m.total.WriteBytes+own.written.bytes
 	return []client.DirIO{m.total}
+}
+
+// claim returns the requests and bytes of the devices that the processes' fresh counts account for.
+func (m *meter) claim(fresh, onDevice traffic) (own traffic) {
+	if onDevice == (traffic{}) {
+		written := fresh.written.beyond(fresh.cancelled)
+		return traffic{read: flow{requests(fresh.read, nil), fresh.read.bytes}, written: flow{requests(written, nil), written.bytes}}
+	}
+	since := onDevice.beyond(m.onDevice)
+	recent := since.plus(m.unclaimed)
+	own.read = flow{fresh.read.ops, min(fresh.read.bytes, recent.read.bytes)} // the rest came from other disks
+	m.dirty.add(fresh.written, time.Now())
+	m.dirty.take(fresh.cancelled.bytes)
+	own.written = m.dirty.take(recent.written.bytes)
+	own.read.ops, own.written.ops = requests(own.read, &recent.read), requests(own.written, &recent.written)
+	m.onDevice, m.unclaimed = onDevice, since.beyond(own.beyond(m.unclaimed))
+	return own
 }
 
 // requests estimates how many requests a process's flow made of the device, whose own flow in that

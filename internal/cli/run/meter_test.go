@@ -52,3 +52,15 @@ func TestBufferedWritesCountWhenTheDeviceGetsThem(t *testing.T) {
 		}
 	}
 }
+
+func TestReadsThatTheDeviceShowsOneReportEarlyAreNotLost(t *testing.T) {
+	pages := func(n uint64) traffic { return traffic{read: flow{n, n * smallestRequest}} }
+	var m meter
+	var own traffic
+	for _, step := range [][2]uint64{{60, 100}, {100, 200}, {40, 200}, {500, 200}} { // the last are of another disk
+		own = own.plus(m.claim(pages(step[0]), pages(step[1])))
+	}
+	if own != pages(200) {
+		t.Errorf("got %+v", own)
+	}
+}

@@ -32,6 +32,9 @@ import (
 // KeeperCommand is the hidden subcommand that must call Keep with its one argument.
 const KeeperCommand = "keep-lease"
 
+// keeperName does not say "allocd": a signal that both processes get is taken for one to the group.
+const keeperName = "lease-keeper"
+
 // Order is what to run, and under which lease. It is the front's first message. The next says that
 // the front catches signals, and each later one is a signal.
 type Order struct {
@@ -125,8 +128,7 @@ func startKeeper(h heritage) (pid int, link *os.File, err error) {
 	}
 	defer syscall.Close(pair[1])
 	files, at := h.filesWith(3, uintptr(pair[1]))
-	// Nothing in its name says "allocd": a signal that both of us get is taken for one to the group.
-	pid, err = syscall.ForkExec("/proc/self/exe", []string{"lease-keeper", KeeperCommand, strconv.Itoa(at)}, &syscall.ProcAttr{Env: os.Environ(), Files: files})
+	pid, err = syscall.ForkExec("/proc/self/exe", []string{keeperName, KeeperCommand, strconv.Itoa(at)}, &syscall.ProcAttr{Env: os.Environ(), Files: files})
 	return pid, os.NewFile(uintptr(pair[0]), "keeper"), err
 }
 

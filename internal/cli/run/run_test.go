@@ -119,6 +119,7 @@ func testInheritance(s shell) {
 
 	for script, want := range map[string]string{
 		`$RUN env --block-signal=USR1 $RUN2 grep SigBlk /proc/self/status`:                                             "SigBlk:\t0000000000000200\n",
+		`$RUN sh -c 'cat /proc/$PPID/comm'`:                                                                            "lease-keeper\n",
 		`$RUN $RUN2 env | grep -c ^ALLOCD_DIR=`:                                                                        "1\n",
 		`exec 10>&- 11>&-; ls -v /proc/self/fd >alone; $RUN ls -v /proc/self/fd | diff alone - | grep '^[<>]' | xargs`: "> 10 > 11\n",
 		`echo 'echo $1' >bare; chmod +x bare; PATH=.:$PATH $RUN bare word`:                                             "word\n",

@@ -17,7 +17,7 @@
  * @typedef {{ id: string, path: string, device: string, state: string, reason?: string, labels: string[],
  *   leases: number, size_bytes: number, free_bytes: number, fill: number, load?: Load, utilization?: number,
  *   capacity: Rate, capacity_source: string, members?: Member[], drain?: Drain,
- *   blame?: { by_bandwidth: boolean, unexplained: number } }} Disk
+ *   blame?: { by_bandwidth: boolean, unexplained: number, copying?: boolean } }} Disk
  * @typedef {{ disk: string, path: string, io?: Rate, stored_bytes?: number }} Dir
  * @typedef {Owner & { id: string, state: string, placement: string, policy: string, reason: string, dirs: Dir[],
  *   restorable: boolean, size_bytes?: number, unused_since?: string }} Lease

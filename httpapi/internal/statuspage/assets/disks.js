@@ -122,7 +122,7 @@ function slots(node, disk) {
       leases.length > 0 && html("span", {}, disk.blame?.by_bandwidth ? "Traffic" : "IOPS")),
     ...leases.map((lease) => slot(lease, disk, hottest)),
     disk.blame && disk.blame.unexplained >= 0.05 && html("p", { class: "muted unexplained", "data-key": "unexplained" },
-      `No lease explains ${percent(disk.blame.unexplained)} of the load.`),
+      `No lease explains ${percent(disk.blame.unexplained)} of the load${disk.blame.copying ? ", which includes a drain's copy" : ""}.`),
     partial && listed !== undefined && button(larger, "Show more"),
     (listed ?? 0) > Math.min(...listSizes) && button(listSizes[0], "Show fewer"));
 }
