@@ -3,6 +3,7 @@ package daemon_test
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"strings"
@@ -160,5 +161,22 @@ func TestSlowMoveShowsItsProgressAndOwnsUpToItsLoad(t *testing.T) {
 		must(t, err)
 		return drain.RemainingBytes < drain.TotalBytes && drain.Moving == 1 && strings.Contains(string(out), "copy that allocd is making")
 	})
+	n.wantDrain(true, "may be unmounted", disks[0].Path)
+}
+
+func TestDrainFindsHoldersThatHaveNoFileOpen(t *testing.T) {
+	n, disks := onRig(t, small(), small())
+	folder, err := os.Open(disks[0].Path)
+	must(t, err)
+	// A message that nobody has received holds a descriptor in no process's name.
+	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_DGRAM|syscall.SOCK_CLOEXEC, 0)
+	must(t, err)
+	must(t, errors.Join(syscall.Sendmsg(pair[0], []byte{0}, syscall.UnixRights(int(folder.Fd())), nil, 0), folder.Close()))
+	listener, err := net.Listen("unix", disks[0].Path+"/s")
+	must(t, err)
+	n.wantDrain(false, "is a socket in use", disks[0].Path)
+	must(t, listener.Close())
+	n.wantDrain(false, "the kernel has it in use", disks[0].Path)
+	must(t, errors.Join(syscall.Close(pair[0]), syscall.Close(pair[1])))
 	n.wantDrain(true, "may be unmounted", disks[0].Path)
 }

@@ -32,7 +32,7 @@ const (
 func awaitDrain(ctx context.Context, daemon *rest.Client, disk allocator.Disk, progress io.Writer) (allocator.Disk, error) {
 	for shown, busyAt := "", time.Now(); disk.Drain != nil; {
 		drain := disk.Drain
-		if drain.Drained && drain.Partial {
+		if drain.Drained {
 			searchHere(ctx, disk)
 		}
 		if drain.Moving > 0 || (drain.Holders == nil && drain.Pinned == 0) {
@@ -58,7 +58,8 @@ func awaitDrain(ctx context.Context, daemon *rest.Client, disk allocator.Disk, p
 	return disk, errors.New("the drain was cancelled")
 }
 
-// searchHere looks for holders as this process, which under sudo sees what a sandboxed daemon cannot.
+// searchHere looks for holders as this process, which under sudo sees what a sandboxed daemon cannot,
+// and can ask the kernel for the last word.
 // It changes nothing if the disk is not to be seen from here.
 func searchHere(ctx context.Context, disk allocator.Disk) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -71,7 +72,14 @@ func searchHere(ctx context.Context, disk allocator.Disk) {
 		if err != nil {
 			return holders.Found{}, err
 		}
-		return holders.Find(ctx, place)
+		found, err := holders.Find(ctx, place)
+		if found.Partial = found.Partial && disk.Drain.Partial; err != nil || found.OnRoot || len(found.Holders) > 0 {
+			return found, err
+		}
+		if place.Busy() {
+			found.Holders = []string{"the kernel has it in use, as for an NFS export or a deleted file behind a loop device"}
+		}
+		return found, nil
 	}, nil)
 	if err == nil && !found.OnRoot {
 		disk.Drain.Conclude(disk.Path, allocator.Holders(found))

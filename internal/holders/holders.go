@@ -19,7 +19,7 @@ import (
 
 // Found is the outcome of one search.
 type Found struct {
-	// Holders describes each process, mount, loop device or swap file that uses the file system.
+	// Holders describes each process, mount, socket, loop device or swap file that uses the file system.
 	Holders []string
 	// Partial is set if some processes could not be looked at. Of those, only their locks show.
 	Partial bool
@@ -60,6 +60,16 @@ func (p Place) StillMounted() bool {
 	return mount != nil && *mount == p.mount && !p.onRoot()
 }
 
+// Busy asks the kernel whether the place's mount is in use, which it knows of holders that have no name,
+// such as a deleted file behind a loop device. It is false without root. It touches the file system.
+func (p Place) Busy() bool {
+	// This marks an idle mount for expiry, and would unmount one that is marked. Any look clears the mark.
+	deviceOf(p.mount.Point)
+	err := unix.Unmount(p.mount.Point, unix.MNT_EXPIRE)
+	deviceOf(p.mount.Point)
+	return errors.Is(err, unix.EBUSY)
+}
+
 type search struct {
 	Found
 	Place
@@ -98,6 +108,7 @@ func find(ctx context.Context, place Place, within bool) (Found, error) {
 		s.inProcess(process)
 	}
 	s.inKernel(mounts)
+	s.Holders = slices.Compact(s.Holders)
 	return s.Found, nil
 }
 
@@ -136,6 +147,12 @@ func (s *search) inKernel(mounts mounttable.Table) {
 	for line := range strings.Lines(string(swaps)) {
 		if path := mounttable.Unescape(strings.Fields(line)[0]); s.has(path, path) {
 			s.add("%q is a swap file", path)
+		}
+	}
+	sockets, _ := os.ReadFile("/proc/net/unix") // the name follows seven fields
+	for line := range strings.Lines(string(sockets)) {
+		if _, rest, named := strings.Cut(strings.TrimSuffix(line, "\n"), " /"); named && mounttable.Within("/"+rest, s.mount.Point) && s.has("/"+rest, "/"+rest) {
+			s.add("%q is a socket in use", "/"+rest)
 		}
 	}
 	locks, _ := os.ReadFile("/proc/locks")
