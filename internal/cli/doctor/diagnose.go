@@ -25,10 +25,12 @@ const (
 )
 
 // What the work waits on, beside the two values of diskload.Limit.
-const onLatency, onNoDisk, onUnknown = "latency", "none", "unknown"
+const onLatency, onSyncs, onNoDisk, onUnknown = "latency", "syncs", "none", "unknown"
 
 // The placements that the doctor may advise.
 const noPlacement, roundRobin, leastLoad, spread = "none", "round-robin", "least-load", "spread"
+
+const lookAhead = "keep several reads in flight for each slot, with look-ahead in Go or async state in Flink"
 
 // report is the doctor's answer. What is not known is absent.
 type report struct {
@@ -40,6 +42,8 @@ type report struct {
 	WaitsOn    string   `json:"waits_on"`
 	Helps      *bool    `json:"helps,omitempty"`
 	Placement  string   `json:"placement"`
+	// First is what the job must change before any placement can help.
+	First string `json:"first,omitempty"`
 	// MaxGain is the most that the placement could multiply the job's speed by.
 	MaxGain *float64 `json:"max_gain,omitempty"`
 	Verdict string   `json:"verdict"`
@@ -139,6 +143,10 @@ func (r *report) survey(all []*disk) (disks []measured) {
 // judgeCrowding gives the verdict for a disk whose requests often wait.
 func (r *report) judgeCrowding(crowded measured, disks []measured) {
 	full := crowded.whileSaturated()
+	if full.Limit == "" {
+		r.judgeSyncs(crowded, disks)
+		return
+	}
 	// slowdown is how many times as long a request takes there as on a disk with room. No placement
 	// gains more than that for a slot with one read in flight.
 	slowdown := math.Inf(1)
@@ -150,7 +158,7 @@ func (r *report) judgeCrowding(crowded measured, disks []measured) {
 			"takes that long, nothing. Run as root, so that a read of an idle disk can be timed.", crowded.Name, *r.MaxGain)
 		return
 	}
-	if full.Limit == "" || slowdown < queueing {
+	if slowdown < queueing {
 		r.waitsForLatency(crowded)
 		return
 	}
@@ -165,7 +173,6 @@ func (r *report) judgeCrowding(crowded measured, disks []measured) {
 		return d.SaturatedShare > crowded.SaturatedShare/4 || d.QueueDepth > full.QueueDepth/5
 	}) &&
 		slices.ContainsFunc(others, func(d measured) bool { return d.rate(full.Limit) >= 0.9*full.rate(full.Limit) })
-	unused := slices.ContainsFunc(others, func(d measured) bool { return d.rate(full.Limit) < 0.1*full.rate(full.Limit) })
 	switch {
 	case len(disks) == 1:
 		r.wouldNotHelp("%s is at its %s limit, and there is no other disk to move work to. Add one, or give its --dir.", crowded.Name, limit)
@@ -178,16 +185,41 @@ func (r *report) judgeCrowding(crowded measured, disks []measured) {
 		r.wouldNotHelp("%s is at its %s limit, but moving work to the other disks would gain %.0f%% at most. Add disks or raise their limits.",
 			crowded.Name, limit, 100*(gain-1))
 		r.MaxGain = &gain
-	case unused && full.QueueDepth >= sharedQueue:
+	case oneIsUnused(full, disks) && full.QueueDepth >= sharedQueue:
 		r.couldHelp(roundRobin, gain, "several slots wait for %s, which is at its %s limit, while another disk is unused.", crowded.Name, limit)
 		r.note("If one slot makes most of that load, it takes spread or a stripe to gain as much.")
 	case gain*worthwhile < even:
 		r.couldHelp(leastLoad, gain, "slots on %s wait for each other's reads. A read takes time on any of these disks, so the busiest slot gains only by having one to itself.", crowded.Name)
-		r.note("With several reads in flight for each slot, spread could gain up to %.1f×; see docs/placement.md.", even)
+		r.note("For more, %s, and then use spread. Together they could gain up to %.1f×; see docs/placement.md.", lookAhead, even)
 	default:
 		r.couldHelp(spread, gain, "%s is at its %s limit while other disks have room.", crowded.Name, limit)
 		r.note("docs/placement.md says which stores can be spread. For any other, a stripe (\"allocd stripe\") gains about as much.")
 	}
+}
+
+// judgeSyncs gives the verdict for a disk that is held up by flushes of its cache. A file system makes
+// its writers take turns at those, so few requests are in flight however many slots wait.
+func (r *report) judgeSyncs(crowded measured, disks []measured) {
+	full := crowded.whileSaturated()
+	r.WaitsOn = onSyncs
+	placement, gain := leastLoad, evenGain(full, disks)
+	if oneIsUnused(full, disks) {
+		placement = roundRobin
+	}
+	switch {
+	case gain < worthwhile:
+		r.wouldNotHelp("the work waits for syncs of %s, and no other disk has room for them. Sync less often, or add disks.", crowded.Name)
+		r.MaxGain = &gain
+	case full.QueueDepth >= sharedQueue:
+		r.couldHelp(placement, gain, "several writers wait for each other's syncs on %s, while other disks have room.", crowded.Name)
+	default:
+		r.MaxGain = &gain
+		r.Verdict = fmt.Sprintf("The work waits for syncs of %s. If several slots write there, %s could gain %.1f× at most; if one does, nothing.", crowded.Name, placement, gain)
+	}
+}
+
+func oneIsUnused(full *figures, disks []measured) bool {
+	return slices.ContainsFunc(disks, func(d measured) bool { return d.rate(full.Limit) < 0.1*full.rate(full.Limit) })
 }
 
 // easyLatencyMS is the least that a request was seen to take on any of the disks, or 0. The doctor's own
@@ -239,8 +271,13 @@ func evenGain(full *figures, disks []measured) float64 {
 
 func (r *report) waitsForLatency(d measured) {
 	r.WaitsOn = onLatency
-	r.wouldNotHelp("the work waits for each request to %s (%s), and a request takes as long on any disk.", d.Name, milliseconds(d.LatencyMS))
-	r.note("Keep several reads in flight for each slot first; spread pays only after that. See docs/placement.md.")
+	r.Helps, r.MaxGain = new(false), new(1.0)
+	r.Verdict = fmt.Sprintf("No placement would make this job faster as it is: it waits for each request to %s (%s), and a request takes as long on any disk.",
+		d.Name, milliseconds(d.LatencyMS))
+	if d.ReadIOPS > d.WriteIOPS {
+		r.First = "look-ahead"
+		r.note("First %s. Then run the doctor again: spread pays once a disk is at its limit. See docs/placement.md.", lookAhead)
+	}
 }
 
 func (r *report) wouldNotHelp(why string, args ...any) {

@@ -44,6 +44,9 @@ func TestDiagnoses(t *testing.T) {
 	const iops, bandwidth = diskload.IOPS, diskload.Bandwidth
 	capped := func(ms float64) *disk { return steady(1000, 4, ms, iops) }
 	timed := func(d *disk) { d.timedRead = 100 * time.Microsecond }
+	syncing := func(ms float64) *disk {
+		return steady(140, 8, ms, iops).with(func(d *disk) { d.samples[0].Binds = "" }) // they are all the same one
+	}
 	half := func() *disk { return steady(500, 4, 0.1, "") }
 	for name, test := range map[string]struct {
 		disks              []*disk
@@ -65,9 +68,12 @@ func TestDiagnoses(t *testing.T) {
 		"skew on spinning disks": {
 			[]*disk{steady(200, 4, 7.5, iops), steady(70, 4, 5, ""), steady(70, 4, 5, ""), steady(60, 4, 5, "")}, "iops", leastLoad, 1.5, "up to 2.0×",
 		},
-		"skew on cloud volumes with room": {[]*disk{steady(300, 4, 4, iops), steady(100, 4, 4, "")}, onLatency, noPlacement, 1, "reads in flight"},
+		"skew on cloud volumes with room": {[]*disk{steady(300, 4, 4, iops), steady(100, 4, 4, "")}, onLatency, noPlacement, 1, "look-ahead in Go or async state in Flink"},
 		"one reader on a far volume":      {[]*disk{steady(250, 4, 4, iops), idle(3.5)}, onLatency, noPlacement, 1, "as long on any disk"},
 		"one reader, and no right to try": {[]*disk{steady(250, 4, 4, iops), idle(0)}, onUnknown, noPlacement, 2, "Run as root"},
+		"writers that sync one disk":      {[]*disk{syncing(14), idle(0.1), idle(0.1)}, onSyncs, roundRobin, 3, "each other's syncs"},
+		"one writer or several":           {[]*disk{syncing(7), idle(0.1)}, onSyncs, noPlacement, 2, "if one does, nothing"},
+		"writers that sync every disk":    {[]*disk{syncing(14), syncing(14)}, onSyncs, noPlacement, 1, "Sync less often"},
 		"one reader on an SSD":            {[]*disk{steady(9000, 4, 0.1, ""), idle(0.1)}, onLatency, noPlacement, 1, ""},
 		"every disk at its limit":         {[]*disk{capped(2), capped(3)}, "iops", noPlacement, 1, "Add disks"},
 		"every disk at its limit in bursts": {
