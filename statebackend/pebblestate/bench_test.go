@@ -53,7 +53,7 @@ func timeTyped(b *testing.B, memory int64, keys uint64) float64 {
 }
 
 func timeByHand(b *testing.B, memory int64, keys uint64) float64 {
-	o := layout(memory / 8)
+	o := Options{}.tuned(memory / 8)
 	o.CacheSize, o.MemTableSize, o.DisableWAL, o.L0StopWritesThreshold = memory, uint64(memory/8), true, 32
 	o.Logger = newHealth(nil)
 	plain := must(pebble.Open(b.TempDir(), o))

@@ -11,6 +11,8 @@ const (
 	maxShard = 128 << 10
 	// Larger records go straight to Pebble.
 	maxCachedRecord = 2 << 10
+	// mostOverhead is what Pebble reckons that a memtable could spend on a record besides its bytes.
+	mostOverhead = 220
 )
 
 // cache is a write-back cache of records: a key that is written a thousand times between two
@@ -166,9 +168,21 @@ func (c *cache) write(s *shard) error {
 		return err
 	}
 	slices.SortFunc(c.dirty, func(a, b entry) int { return bytes.Compare(a.key(), b.key()) })
+	// Pebble flushes at once a batch that might fill half a memtable.
+	perBatch := max(1, int(c.db.memory.memTable/4)/(size/max(len(c.dirty), 1)+mostOverhead))
+	for entries := range slices.Chunk(c.dirty, perBatch) {
+		if err := c.commit(entries); err != nil {
+			return err
+		}
+	}
+	s.dirty = false
+	return nil
+}
+
+func (c *cache) commit(entries []entry) error {
 	batch := c.db.pebble.NewBatch()
 	defer batch.Close()
-	for _, e := range c.dirty {
+	for _, e := range entries {
 		// These fail only on an indexed batch.
 		if e.is(absent) {
 			_ = batch.Delete(e.key(), nil)
@@ -178,6 +192,5 @@ func (c *cache) write(s *shard) error {
 		c.db.ahead.learn(e.key(), e.value(), !e.is(absent))
 		e.setFlags(e.flags() &^ dirty)
 	}
-	s.dirty = false
 	return c.db.commit(batch)
 }

@@ -15,7 +15,7 @@ import (
 )
 
 func openDB(t *testing.T, budget *engine.Budget) *db {
-	memory := must(join(budget, 1))
+	memory := must(join(budget, 1, 0))
 	d := must(open(Options{Logger: slog.Default()}, memory, newStoreFS(folder{vfs.NewMem(), "db"}), false))
 	t.Cleanup(func() {
 		check(d.Close(false))

@@ -35,9 +35,12 @@ type Options struct {
 	// AllowStale opens a mirror that has no checkpoints although a disk that is away may hold a newer
 	// state; see spreadfs.Options. One that has checkpoints is restored instead.
 	AllowStale bool
-	// Tune may change how Pebble lays out and compacts its tables. The engine sets what concerns
-	// memory, files, logging and the order of keys afterwards.
+	// Tune may change how Pebble lays out and compacts its tables, and listen to its events. A
+	// MemTableSize counts as far as the budget has room. The engine sets what else concerns memory,
+	// files, logging and the order of keys afterwards.
 	Tune func(*pebble.Options)
+	// TuneSpread may change how a store on a lease uses its disks, such as its MoveRate.
+	TuneSpread func(*spreadfs.Options)
 	// Watch is given the file system of each store on a lease, for its statistics, as by package
 	// spreadmetrics. What it returns, if not nil, is called when that store closes.
 	Watch func(*spreadfs.FS) (stop func())

@@ -1,6 +1,7 @@
 package pebblestate
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -58,13 +59,15 @@ type share struct {
 
 // join claims part of the memtable space that is left. A memtable's size is fixed when its store
 // opens, and only the operator's number of slots hints at how many stores will follow.
-func join(budget *engine.Budget, slots int) (*share, error) {
+// The user may have chosen a size, which is 0 otherwise.
+func join(budget *engine.Budget, slots int, chosen int64) (*share, error) {
 	if budget == nil {
 		budget = &engine.Budget{Limit: defaultBudget}
 	}
 	p := budget.Join(newPool).(*pool)
 	p.mu.Lock()
-	memTable := min(max(2*p.memTableSpace/int64(min(2*slots+1, 12))/memTablesPerStore, minMemTable), maxMemTable)
+	memTable := min(2*p.memTableSpace/int64(min(2*slots+1, 12))/memTablesPerStore, maxMemTable)
+	memTable = max(minMemTable, min(cmp.Or(chosen, memTable), p.memTableSpace/memTablesPerStore, maxRecord))
 	fits := memTable*memTablesPerStore <= p.memTableSpace+p.bytes/100*overdraftPercent
 	if fits {
 		p.memTableSpace -= memTable * memTablesPerStore

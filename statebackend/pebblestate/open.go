@@ -1,6 +1,7 @@
 package pebblestate
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"math"
@@ -10,8 +11,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/bloom"
 )
 
-// layout returns the options that Options.Tune may change.
-func layout(memTable int64) *pebble.Options {
+// tuned returns the options that Options.Tune may change, as it has left them.
+func (options Options) tuned(memTable int64) *pebble.Options {
 	o := &pebble.Options{
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		// Each checkpoint flushes, and a compaction makes the next one store the rewritten tables.
@@ -23,6 +24,9 @@ func layout(memTable int64) *pebble.Options {
 		MaxManifestFileSize: 256 << 10,
 	}
 	o.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	if options.Tune != nil {
+		options.Tune(o)
+	}
 	return o
 }
 
@@ -40,11 +44,13 @@ func open(options Options, memory *share, files *storeFS, readOnly bool) (*db, e
 	// Held before Pebble starts, because it may compact them at once.
 	d.initial = d.files.hold(slices.DeleteFunc(initial, func(name string) bool { return !isTable(name) }))
 
-	o := layout(memory.memTable)
-	if options.Tune != nil {
-		options.Tune(o)
+	o := options.tuned(memory.memTable)
+	// Left to its default, a listener ends the process at a bad checksum.
+	users := *cmp.Or(o.EventListener, &pebble.EventListener{})
+	if users.DataCorruption == nil {
+		users.DataCorruption = func(pebble.DataCorruptionInfo) {}
 	}
-	o.FS, o.Logger, o.LoggerAndTracer, o.EventListener = d.files, d.health, nil, d.health.listener()
+	o.FS, o.Logger, o.LoggerAndTracer, o.EventListener = d.files, d.health, nil, new(pebble.TeeEventListener(users, *d.health.listener()))
 	o.Comparer, o.Merger = pebble.DefaultComparer, &pebble.Merger{Name: pebble.DefaultMerger.Name, Merge: newConcatenation}
 	o.Cache, o.MemTableSize = memory.blocks, uint64(memory.memTable)
 	o.DisableWAL, o.ReadOnly = true, readOnly

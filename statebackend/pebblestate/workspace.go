@@ -58,7 +58,7 @@ func attach(ctx context.Context, options Options, params engine.Params) (_ engin
 		return nil, fmt.Errorf("%s holds %s, or use another directory", dir, advice)
 	}
 	w.scratch = &scratch{folder: folder{options.FS, filepath.Join(dir, engine.ScratchFolder)}, lease: params.Lease, files: map[string]bool{}}
-	if w.memory, err = join(params.Budget, params.Slots); err != nil {
+	if w.memory, err = join(params.Budget, params.Slots, int64(options.tuned(minMemTable).MemTableSize)); err != nil {
 		return nil, err
 	}
 	if params.Lease != nil {
@@ -109,6 +109,9 @@ func (w *workspace) openDir(path string) error {
 func (w *workspace) openLease(ctx context.Context, params engine.Params, name string) error {
 	options := spreadfs.LeaseOptions{Subdir: name, Pinned: w.scratch.pinned, Options: spreadfs.Options{Base: w.options.FS, Logger: w.options.Logger}}
 	options.AllowStale = w.options.AllowStale && params.Role == engine.OnlyCopy
+	if w.options.TuneSpread != nil {
+		w.options.TuneSpread(&options.Options)
+	}
 	spread, err := spreadfs.OpenLease(ctx, params.Lease, options)
 	if _, lost := errors.AsType[*spreadfs.RestoreNeededError](err); lost && params.Role == engine.WorkingCopy {
 		w.options.Logger.Warn("restoring from the checkpoint store", "error", oneLine(err.Error()))
