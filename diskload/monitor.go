@@ -35,6 +35,9 @@ func (m *Monitor) Resolve(path string) (Device, error) {
 	device, counters, err := m.find(path)
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if t := m.trackers[m.devices[path].Name]; t != nil && t.attached != nil {
+		return m.devices[path], nil
+	}
 	if err != nil {
 		return m.devices[path], fmt.Errorf("find the device of %s: %w", path, err)
 	}

@@ -43,8 +43,9 @@ const (
 
 // tracker turns the readings of one Device.Name into its load and capacity. The Monitor's lock guards it.
 type tracker struct {
-	counters []*counter // their sum is the load; empty if the kernel keeps no figures
-	members  []string   // the hardware that learner has learned from
+	counters []*counter      // their sum is the load; empty if the kernel keeps no figures
+	attached func() Counters // stands in for counters; see Monitor.Attach
+	members  []string        // the hardware that learner has learned from
 
 	readings []reading // one for each counter; nil if the last attempt failed
 	readAt   time.Time
@@ -73,6 +74,9 @@ func (t *tracker) watch(files, members []string) {
 
 // read returns nil if the load is unknown.
 func (t *tracker) read() (readings []reading, _ error) {
+	if t.attached != nil {
+		return []reading{t.attached().reading()}, nil
+	}
 	for _, c := range t.counters {
 		r, err := c.read()
 		if err != nil {

@@ -34,7 +34,12 @@ type Daemon struct {
 
 // Start returns once the daemon is ready for requests. The context bounds only the start.
 // A nil logger discards.
-func Start(ctx context.Context, c config.Config, log *slog.Logger) (_ *Daemon, err error) {
+func Start(ctx context.Context, c config.Config, log *slog.Logger) (*Daemon, error) {
+	return StartWith(ctx, c, diskload.NewMonitor(), log)
+}
+
+// StartWith is Start with a monitor of the caller's, which the daemon takes over.
+func StartWith(ctx context.Context, c config.Config, monitor *diskload.Monitor, log *slog.Logger) (_ *Daemon, err error) {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
@@ -56,7 +61,6 @@ func Start(ctx context.Context, c config.Config, log *slog.Logger) (_ *Daemon, e
 		return nil, err
 	}
 	server.Public = rest.Public
-	monitor := diskload.NewMonitor()
 	settings := allocatorConfig(c, dirs, group, monitor, log)
 	api := httpapi.Config{Node: c.Name(), Version: version.String(), Policy: c.Policy, TaskGroup: group, Logger: log}
 	credentials := zooKeeperFiles.Get()
