@@ -88,6 +88,9 @@ type Dir struct {
 	State string `json:"state"`
 	// Weight is the share of the store's IO that the directory should take. Zero means no new files.
 	Weight float64 `json:"weight"`
+	// Share keeps a spread store on as few disks as its load needs. If any directory has one, the
+	// shares take the place of the weights.
+	Share float64 `json:"share,omitempty"`
 	// Utilization is the disk's IO rate as a fraction of its capacity, or zero if either is unknown.
 	Utilization float64 `json:"utilization"`
 	LatencyMS   float64 `json:"latency_ms"`
@@ -113,6 +116,8 @@ type DirIO struct {
 	ReadBytes  uint64 `json:"read_bytes"`
 	WriteBytes uint64 `json:"write_bytes"`
 	MovedBytes uint64 `json:"moved_bytes"`
+	// ReadMicros is the time that the reads took, summed.
+	ReadMicros uint64 `json:"read_micros,omitempty"`
 
 	// StoredBytes is what the store keeps there now and could move. PinnedBytes is what it cannot
 	// move, such as local checkpoints.

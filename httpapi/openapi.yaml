@@ -327,6 +327,7 @@ components:
         lock_path: {type: string, description: "The holder of a mirror must lock this as well, since its home may change."}
         state: {$ref: "#/components/schemas/DiskState"}
         weight: {type: number, description: The share of the store's IO that it should take. Zero means no new files.}
+        share: {type: number, description: "Keeps a spread store on as few disks as its load needs. If any directory has one, the shares take the place of the weights."}
         utilization: {type: number, description: "The disk's IO as a fraction of its capacity. Like the other figures, it is absent if unknown."}
         latency_ms: {type: number}
         free_bytes: {type: integer}
@@ -341,6 +342,7 @@ components:
         read_ops: {type: integer, minimum: 0}
         write_ops: {type: integer, minimum: 0}
         read_bytes: {type: integer, minimum: 0}
+        read_micros: {type: integer, minimum: 0, description: "The time that the reads took, summed."}
         write_bytes: {type: integer, minimum: 0}
         moved_bytes: {type: integer, minimum: 0}
         stored_bytes: {type: integer, minimum: 0, description: What the store keeps there and could move.}

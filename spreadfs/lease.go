@@ -63,7 +63,7 @@ func leaseDirs(lease client.Lease, subdir string) []Dir {
 		if d.Path == "" {
 			continue // its disk is missing
 		}
-		dir := Dir{ID: d.Disk, Path: filepath.Join(d.Path, subdir), Weight: d.Weight, Utilization: d.Utilization}
+		dir := Dir{ID: d.Disk, Path: filepath.Join(d.Path, subdir), Weight: d.Weight, Share: d.Share, Utilization: d.Utilization}
 		switch d.State {
 		case "draining":
 			dir.Drain = true
@@ -88,7 +88,7 @@ func (s *FS) report(pinned func() map[string]uint64) []client.DirIO {
 			d.StoredBytes = max(d.StoredBytes, 1)
 		}
 		report = append(report, client.DirIO{
-			Disk: d.ID, ReadOps: d.Reads, ReadBytes: d.ReadBytes, WriteOps: d.Writes, WriteBytes: d.WriteBytes,
+			Disk: d.ID, ReadOps: d.Reads, ReadBytes: d.ReadBytes, ReadMicros: uint64(d.ReadTime.Microseconds()), WriteOps: d.Writes, WriteBytes: d.WriteBytes,
 			MovedBytes: d.MovedBytes, StoredBytes: d.StoredBytes, PinnedBytes: pins[d.ID], Home: d.ID == home,
 		})
 	}

@@ -79,10 +79,8 @@ func TestLeasedStoreReportsDrainsAndOutlivesTheDaemon(t *testing.T) {
 	}
 	putTables(t, s, 9, tuning.ChunkSize)
 	stored := func(i int) uint64 { return handle.Lease().Dirs[i].StoredBytes }
-	testenv.Eventually(t, "the daemon knows what each disk holds", func() bool {
-		return stored(1) > 0 && stored(0)+stored(1)+stored(2) == 9*tuning.ChunkSize
-	})
-	drained := handle.Lease().Dirs[1]
+	testenv.Eventually(t, "the daemon knows that the home holds it all", func() bool { return stored(0) == 9*tuning.ChunkSize })
+	drained := handle.Lease().Dirs[0]
 	n.order(t, drained.Disk, "drain")
 	testenv.Eventually(t, "the disk has left the lease", func() bool { return len(handle.Lease().Dirs) == 2 })
 

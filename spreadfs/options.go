@@ -25,6 +25,9 @@ type Dir struct {
 	// Weight is the directory's share of the IO, relative to the others. A directory of weight 0
 	// gets no new tables, unless no other can take them. If all weights are 0 they count as equal.
 	Weight float64
+	// Share keeps a store of one copy on some of its directories. If any has one, the shares take the
+	// place of the weights while those directories work and have room, and the others are emptied.
+	Share float64
 	// Utilization is the disk's IO from all programs, as a fraction of its capacity. 0 means unknown.
 	Utilization float64
 	// Drain moves the directory's tables and home to the others, and then lets go of it. See DirStats.Released.
@@ -90,8 +93,8 @@ func checkDirs(given []Dir) (dirs []disk.Advice, err error) {
 			return nil, err
 		}
 		d.ID = cmp.Or(d.ID, d.Path)
-		if sum := d.Weight + d.Utilization; d.Weight < 0 || d.Utilization < 0 || math.IsNaN(sum) || math.IsInf(sum, 0) {
-			return nil, fmt.Errorf("directory %s has weight %v and utilization %v; use finite numbers from 0 up", d.Path, d.Weight, d.Utilization)
+		if sum := d.Weight + d.Share + d.Utilization; d.Weight < 0 || d.Share < 0 || d.Utilization < 0 || math.IsNaN(sum) || math.IsInf(sum, 0) {
+			return nil, fmt.Errorf("directory %s has weight %v, share %v and utilization %v; use finite numbers from 0 up", d.Path, d.Weight, d.Share, d.Utilization)
 		}
 		for _, other := range dirs {
 			if other.Path == d.Path || other.ID == d.ID {

@@ -129,9 +129,10 @@ func spreadStore(t *testing.T, placement client.Placement) (*rig.Rig, sb.Config,
 	equal(t, len(h.Lease().Dirs), 3)
 	var spread *spreadfs.FS
 	config.Engine = pebblestate.New(pebblestate.Options{
-		Logger: slog.New(slog.DiscardHandler),
-		Tune:   func(o *pebble.Options) { o.TargetFileSizes[0], o.FlushSplitBytes = 16<<10, 16<<10 },
-		Watch:  func(fs *spreadfs.FS) func() { spread = fs; return nil },
+		Logger:     slog.New(slog.DiscardHandler),
+		Tune:       func(o *pebble.Options) { o.TargetFileSizes[0], o.FlushSplitBytes = 16<<10, 16<<10 },
+		TuneSpread: func(o *spreadfs.Options) { o.Even = true },
+		Watch:      func(fs *spreadfs.FS) func() { spread = fs; return nil },
 	})
 	s := open(t, config)
 	fillRandom(s, 5000)

@@ -88,7 +88,7 @@ func onDisk(report []DirIO, disk string) (sum DirIO, found bool) {
 				Disk: disk, ReadOps: sum.ReadOps + dir.ReadOps, WriteOps: sum.WriteOps + dir.WriteOps,
 				ReadBytes: sum.ReadBytes + dir.ReadBytes, WriteBytes: sum.WriteBytes + dir.WriteBytes, MovedBytes: sum.MovedBytes + dir.MovedBytes,
 				StoredBytes: sum.StoredBytes + min(dir.StoredBytes, maxBytes), PinnedBytes: sum.PinnedBytes + min(dir.PinnedBytes, maxBytes),
-				Home: sum.Home || dir.Home,
+				ReadMicros: sum.ReadMicros + dir.ReadMicros, Home: sum.Home || dir.Home,
 			}
 		}
 	}

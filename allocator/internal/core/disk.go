@@ -71,6 +71,7 @@ type Mount struct {
 	device      string
 	members     []string
 	reading     Reading
+	unread      int     // the readings in a row that had no load
 	memberLoads []*Load // in the order of members
 }
 

@@ -126,6 +126,9 @@ func (s *DiskSet) SetReadings(read func(device string, members []string) Reading
 		}
 		m.reading, m.disk.copying = read(m.device, m.members), now.Sub(m.disk.copiedAt) < 2*departedWindow
 		m.reading.Load = m.againstCapacity(m.reading.Load)
+		if m.unread++; m.reading.Load != nil {
+			m.unread = 0
+		}
 		for i, member := range m.members {
 			m.memberLoads[i] = read(member, nil).Load
 		}

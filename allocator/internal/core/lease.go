@@ -38,6 +38,7 @@ type lease struct {
 	// unreported counts the latest heartbeats that left out some of its directories.
 	unreported int
 	usage      *usage
+	shares     map[string]float64 // by disk; nil until its store has been planned for
 	survey     survey
 	counted    share
 

@@ -13,6 +13,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/allocd/allocd/allocator/internal/shares"
 )
 
 // Config is what the decisions depend on. Package allocator describes the settings.
@@ -38,11 +40,12 @@ const IDLength = 16
 type Node struct {
 	Disks *DiskSet
 
-	config Config
-	out    *Effects
-	leases *leaseTable
-	placer *placer
-	stats  Stats
+	config  Config
+	out     *Effects
+	leases  *leaseTable
+	placer  *placer
+	planner shares.Planner
+	stats   Stats
 	// chores counts those that Tick has handed out and ChoreDone has not taken back.
 	chores int
 	// moving and measuring keep to one move and one round of surveys at a time.

@@ -115,6 +115,7 @@ type DirIO struct {
 	ReadOps     uint64 `json:"read_ops"`
 	WriteOps    uint64 `json:"write_ops"`
 	ReadBytes   uint64 `json:"read_bytes"`
+	ReadMicros  uint64 `json:"read_micros"`
 	WriteBytes  uint64 `json:"write_bytes"`
 	MovedBytes  uint64 `json:"moved_bytes"`
 	StoredBytes uint64 `json:"stored_bytes"`

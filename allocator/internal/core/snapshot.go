@@ -42,6 +42,7 @@ type Dir struct {
 	LockPath    string    `json:"lock_path"`
 	State       DiskState `json:"state"`
 	Weight      float64   `json:"weight"`
+	Share       float64   `json:"share,omitempty"`
 	Utilization float64   `json:"utilization,omitempty"`
 	LatencyMS   float64   `json:"latency_ms,omitempty"`
 	FreeBytes   uint64    `json:"free_bytes"`

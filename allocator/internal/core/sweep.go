@@ -72,6 +72,7 @@ func (n *Node) Tick(now time.Time, elapsed time.Duration) (chores []Chore) {
 			l.inChore, n.chores, chores = true, n.chores+1, append(chores, Chore{kind, l.ID, l})
 		}
 	}
+	n.planShares(elapsed)
 	return chores
 }
 

@@ -4,6 +4,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/allocd/allocd/allocator/internal/shares"
 )
 
 const (
@@ -26,8 +28,9 @@ type usage struct {
 
 type dirUsage struct {
 	DirIO
-	// rate means something only if rated is set: a first report may have no known start.
+	// rate and reads mean something only if rated is set: a first report may have no known start.
 	rate  Rate
+	reads shares.Reads
 	rated bool
 	// shunned is set once the holder has been told to put no more files there.
 	shunned bool
@@ -112,7 +115,12 @@ func (n *Node) takeReport(l *lease, report []DirIO, now time.Time) (changed bool
 			if seen {
 				old = math.Exp(-seconds / shownWindow.Seconds())
 			}
-			dir.rated, dir.rate = true, Rate{old*before.rate.IOPS + (1-old)*rate.IOPS, old*before.rate.BytesPerSecond + (1-old)*rate.BytesPerSecond}
+			blend := func(mean, latest float64) float64 { return old*mean + (1-old)*latest }
+			dir.rated, dir.rate = true, Rate{IOPS: blend(before.rate.IOPS, rate.IOPS), BytesPerSecond: blend(before.rate.BytesPerSecond, rate.BytesPerSecond)}
+			dir.reads = shares.Reads{
+				PerSecond: blend(before.reads.PerSecond, rise(before.ReadOps, dir.ReadOps)/seconds),
+				InFlight:  blend(before.reads.InFlight, rise(before.ReadMicros, dir.ReadMicros)/1e6/seconds),
+			}
 		}
 		// Only a report that came after the advice shows that no new file is on its way there.
 		told := before.shunned || wasVacated

@@ -142,7 +142,6 @@ func (n *Node) view(l *lease) Lease {
 			continue
 		}
 		dir := Dir{Disk: id}
-		// To a holder, an overloaded disk is as good as before: moving files off it would only add to its load.
 		if dir.State, _ = d.state(); dir.State == Overloaded {
 			dir.State = map[bool]DiskState{false: Healthy, true: Cordoned}[d.Cordoned]
 		}
@@ -151,11 +150,9 @@ func (n *Node) view(l *lease) Lease {
 		if dir.StoredBytes, dir.IO = report.StoredBytes, l.ioOn(id); dir.IO != nil {
 			view.IO = new(l.usage.rate())
 		}
-		fact := diskFacts{usable: dir.State == Healthy || l.Placement == Single}
-		if d.reachable() {
+		fact := d.facts()
+		if fact.usable = fact.usable || l.Placement == Single; d.reachable() {
 			m := d.mount
-			fact.load, fact.peak = m.reading.Load, m.reading.Peak
-			fact.capacity, _ = m.capacity()
 			dir.FreeBytes = m.space.FreeBytes
 			if share := m.utilization(); share != nil {
 				dir.Utilization = *share
@@ -169,6 +166,7 @@ func (n *Node) view(l *lease) Lease {
 	for i, weight := range weights(facts) {
 		view.Dirs[i].Weight = weight
 	}
+	l.adviseShares(view.Dirs, facts)
 	view.Dirs = l.withAnnexes(view.Dirs, n.Disks)
 	view.Disk, view.Path, view.LockPath = l.home(), view.Dirs[0].Path, view.Dirs[0].LockPath
 	return view

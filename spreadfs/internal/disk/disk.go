@@ -47,9 +47,9 @@ const (
 
 // Advice is spreadfs.Dir, which describes the fields.
 type Advice struct {
-	ID, Path            string
-	Weight, Utilization float64
-	Drain, Failed       bool
+	ID, Path                   string
+	Weight, Share, Utilization float64
+	Drain, Failed              bool
 }
 
 // Set is a store's disks. It only grows, so a disk's Index never changes.
@@ -120,9 +120,11 @@ type Disk struct {
 	ID, Path string
 
 	Reads, ReadBytes, Writes, WriteBytes, MovedBytes atomic.Uint64 // since Open
+	ReadTime                                         atomic.Int64  // of all those reads, in nanoseconds
 	// Lookups are the random reads that reached the disk since they were last collected. Usual is
 	// their recent mean, in nanoseconds like LookupTime.
 	Lookups, LookupTime, Usual atomic.Int64
+	Reading                    atomic.Int64 // the reads under way
 	// Overdue counts the reads that the other copy was asked for, and that have not returned.
 	Overdue atomic.Int32
 	// Prefetching is set while a hint is on its way to the disk.
@@ -134,6 +136,7 @@ type Disk struct {
 	files          atomic.Int32 // that are open; see Track
 	filledAt       atomic.Int64 // when it last ran out of space
 	worst, worstAt atomic.Int64 // the slowest recent read, and when it ended
+	latest         atomic.Int64 // the time of the last read
 	advice         atomic.Pointer[Advice]
 	lock           atomic.Pointer[os.File]
 }
@@ -255,16 +258,20 @@ func (d *Disk) Room() int64 {
 
 // Delay estimates how long a read would take now.
 func (d *Disk) Delay(now time.Duration) time.Duration {
-	age := now - time.Duration(d.worstAt.Load())
-	if age > 20*tuning.LatencyMemory {
+	age, worst := now-time.Duration(d.worstAt.Load()), time.Duration(d.worst.Load())
+	memory := max(tuning.LatencyMemory, min(tuning.SlowMemory*worst, tuning.GaugeMemory))
+	if age > 20*memory {
 		return 0
 	}
-	return time.Duration(float64(d.worst.Load()) * plan.Decay(age, tuning.LatencyMemory))
+	return time.Duration(float64(worst) * plan.Decay(age, memory))
 }
+
+// Queue estimates how long the store's own reads that are under way would hold up another.
+func (d *Disk) Queue() time.Duration { return time.Duration(d.Reading.Load() * d.latest.Load()) }
 
 // Observe records a read's latency. Two at once may lose one of the figures, which is harmless.
 func (d *Disk) Observe(now, took time.Duration) {
-	if took > d.Delay(now) {
+	if d.latest.Store(int64(took)); took > d.Delay(now) {
 		d.worst.Store(int64(took))
 		d.worstAt.Store(int64(now))
 	}

@@ -16,6 +16,9 @@ func (l Layout) slower(a, b int) bool {
 // own proportions. It is what lets many stores settle: their errors mostly cancel out.
 func (l Layout) relieves(a, b int) bool {
 	from, to := l.Sites[a].Utilization, l.Sites[b].Utilization
+	if l.Planned {
+		return true
+	}
 	if l.Advised && from > 0 && to > 0 {
 		return from > tuning.Busy && from > to*(1+tuning.Tolerance)
 	}
@@ -25,22 +28,22 @@ func (l Layout) relieves(a, b int) bool {
 // pays says whether moving a table would shift more IO than it costs: a read, a write and a read back.
 func (l Layout) pays(t Table, from, to int) bool {
 	pass := float64(t.Size) / tuning.BytesPerRead
-	if 2*l.Sites[from].Share() < l.Sites[to].Share() {
-		// A slow disk sets the job's pace. The other then has time to spare, and compactions are far apart.
+	if l.Planned || 2*l.Sites[from].Share() < l.Sites[to].Share() {
+		// The first disk sets the job's pace. The other then has time to spare, and compactions are far apart.
 		return t.Heat*min(max(t.Age, tuning.Payback), tuning.SlowPayback).Seconds() >= pass
 	}
 	return t.Heat*min(t.Age, tuning.Payback).Seconds() >= 3*pass
 }
 
-// targets returns each preferred site's part of the lookups that those sites serve.
+// targets returns each weighted site's part of the lookups that those sites serve.
 func (l Layout) targets(loads []float64) []float64 {
 	var load, shares float64
-	for _, i := range l.open(Preferred) {
+	for _, i := range l.open(Spare) {
 		load += loads[i]
 		shares += l.Sites[i].Share()
 	}
 	targets := make([]float64, len(l.Sites))
-	for _, i := range l.open(Preferred) {
+	for _, i := range l.open(Spare) {
 		targets[i] = load * l.Sites[i].Share() / shares
 	}
 	return targets
@@ -54,13 +57,16 @@ func (l Layout) Balance(candidates func() []Table) (table int, best Move, found 
 	targets := l.targets(loads)
 	change := make([]float64, len(loads))
 	var bestGain float64
-	sites := l.open(Preferred)
-	for _, from := range sites {
+	tolerance := tuning.Tolerance
+	if l.Planned {
+		tolerance = tuning.PlannedTolerance
+	}
+	for _, from := range l.open(Spare) {
 		noise := 2 * math.Sqrt(loads[from]/max(l.Seconds, tuning.Tick.Seconds()))
-		if loads[from] <= targets[from]*(1+tuning.Tolerance)+noise {
+		if loads[from] <= targets[from]*(1+tolerance)+noise {
 			continue
 		}
-		for _, to := range sites {
+		for _, to := range l.open(Preferred) {
 			if loads[to] >= targets[to] || !l.relieves(from, to) {
 				continue
 			}

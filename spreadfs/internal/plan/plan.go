@@ -19,6 +19,7 @@ const (
 	LastResort                // it has failed or is full, and is tried only for a table's sole copy
 	Draining
 	Unweighted // its weight is 0
+	Spare      // the store has no need of it
 	Preferred
 )
 
@@ -73,6 +74,7 @@ type Layout struct {
 	Tables  []Table
 	Copies  int
 	Advised bool    // the weights are fresh, and are taken as they are
+	Planned bool    // the weights are shares, which were planned with the whole node in view
 	Seconds float64 // the time over which heat was measured
 	// ByteCost turns a site's written bytes into its part of the store's writes, in lookups a second.
 	ByteCost float64

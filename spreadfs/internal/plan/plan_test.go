@@ -18,7 +18,7 @@ func TestLukewarmTablesLeaveOnlyASlowDisk(t *testing.T) {
 		"a slow disk":                  {0.25, 6, time.Hour, true},
 		"a slow disk, young tables":    {0.25, 6, time.Second, false},
 		"a slow disk, young warm ones": {0.25, 40, time.Second, true},
-		"a slow disk, cold tables":     {0.25, 1, time.Hour, false},
+		"a slow disk, cold tables":     {0.25, 0.2, time.Hour, false},
 	} {
 		l := Layout{Copies: 1, Advised: true, Seconds: tuning.HeatMemory.Seconds(), Sites: []Site{
 			{Fitness: Preferred, Weight: c.weight, Scale: 1, Room: math.MaxInt64, Utilization: 1},

@@ -24,6 +24,7 @@ type catalogue struct {
 	disks  *disk.Set
 	copies int
 	even   bool
+	isHome func(*disk.Disk) bool
 
 	mu     sync.Mutex
 	tables map[string]*table
@@ -35,8 +36,9 @@ type catalogue struct {
 
 	measured         time.Duration // when
 	lookups, seconds float64       // a decaying count, and the time that it covers
-	written          float64       // a decaying sum of bytes
-	fade             float64       // the decay that the tables' counts are owed for idle ticks
+	written, moves   float64       // decaying sums of bytes: all that were written, and those by moves
+	lastMoved        uint64
+	fade             float64 // the decay that the tables' counts are owed for idle ticks
 	sources          map[vfs.DiskWriteCategory]*source
 	hottest          []*table // candidates for balancing; nil until asked for after a tick
 	gauges           []gauge  // by disk
@@ -110,9 +112,9 @@ func (g gauge) latency() float64 {
 	return g.wait / g.lookups
 }
 
-func newCatalogue(disks *disk.Set, config Config) *catalogue {
+func newCatalogue(disks *disk.Set, config Config, isHome func(*disk.Disk) bool) *catalogue {
 	return &catalogue{
-		disks: disks, copies: config.Copies, even: config.Even,
+		disks: disks, copies: config.Copies, even: config.Even, isHome: isHome,
 		tables: map[string]*table{}, drafts: map[*draft][]*disk.Disk{}, groups: map[string]*group{},
 		sources: map[vfs.DiskWriteCategory]*source{}, fade: 1,
 		random: rand.New(rand.NewPCG(cmp.Or(config.Seed, rand.Uint64()), 0)),

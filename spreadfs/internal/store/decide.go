@@ -119,17 +119,17 @@ func (c *catalogue) nextMove() *move {
 	m := &move{table: t, forBalance: t == nil}
 	if m.forBalance {
 		i, best, found := l.Balance(sync.OnceValue(c.candidatesLocked))
-		if !found || c.even {
+		if !found || c.even || c.mostlyWritesLocked() {
 			return nil
 		}
 		m.table, planned = c.hottest[i], best
 	}
 	if planned.From >= 0 {
 		m.from = c.disks.All()[planned.From]
-		m.drains = !m.forBalance && t.copyOn(m.from).sound()
+		m.drains = !m.forBalance && t.copyOn(m.from).sound() && m.from.Advice().Drain
 	}
 	if planned.To >= 0 {
-		m.to, m.toDraining = c.disks.All()[planned.To], l.Sites[planned.To].Drain
+		m.to, m.toDraining = c.disks.All()[planned.To], c.disks.All()[planned.To].Advice().Drain
 	}
 	c.moving = m
 	return m

@@ -212,7 +212,7 @@ func (s *Store) changeHomesLocked(wanted []*disk.Disk) (err error) {
 // wantedHomes returns the disks that should be homes, best first. If none is fit, the homes stay.
 func (s *Store) wantedHomes(first *disk.Disk) []*disk.Disk {
 	homes, all := s.roster.homes(), s.disks.All()
-	const unfit = 6
+	const unfit = 7
 	rank := func(d *disk.Disk) int {
 		switch at, advice := slices.Index(homes, d), d.Advice(); {
 		case d == first && d.Works() && !advice.Drain && (d.Room() > 0 || at >= 0):
@@ -224,13 +224,15 @@ func (s *Store) wantedHomes(first *disk.Disk) []*disk.Disk {
 		case at >= 0 && !advice.Drain:
 			return 1
 		case at >= 0:
-			return 4
-		case advice.Drain || d.Room() <= 0:
 			return 5
-		case advice.Weight > 0:
+		case advice.Drain || d.Room() <= 0:
+			return 6
+		case advice.Share > 0:
 			return 2
+		case advice.Weight > 0:
+			return 3
 		}
-		return 3
+		return 4
 	}
 	// Stores have different first homes, so counting on from there spreads their second ones.
 	wanted := slices.Concat(homes, without(slices.Concat(all[homes[0].Index:], all[:homes[0].Index]), homes...))

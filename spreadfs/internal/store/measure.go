@@ -17,7 +17,9 @@ import (
 func (c *catalogue) sitesLocked() plan.Layout {
 	disks := c.disks.All()
 	c.measureWritesLocked(disks)
-	l := plan.Layout{Copies: c.copies, Seconds: c.seconds, Advised: c.disks.Advised()}
+	l := plan.Layout{Copies: c.copies, Seconds: c.seconds, Planned: c.keepsToShares(tuning.NarrowRoom)}
+	l.Advised = l.Planned || c.disks.Advised()
+	gathers := l.Planned && !c.mostlyWritesLocked() && c.keepsToShares(tuning.GatherRoom)
 	weighted := slices.ContainsFunc(disks, func(d *disk.Disk) bool { return d.Advice().Weight > 0 })
 	for i, d := range disks {
 		advice, g := d.Advice(), c.gauges[i]
@@ -35,10 +37,31 @@ func (c *catalogue) sitesLocked() plan.Layout {
 			site.Fitness = plan.Draining
 		case weighted && advice.Weight == 0:
 			site.Fitness = plan.Unweighted
+		case l.Planned && advice.Share > 0:
+			site.Weight = advice.Share
+		case l.Planned:
+			// The store needs its home in any case, so only tables that are worth it leave that.
+			site.Fitness, site.Weight, site.Drain = plan.Spare, site.Weight*tuning.SpareWeight, gathers && !c.isHome(d)
 		}
 		l.Sites = append(l.Sites, site)
 	}
 	return l
+}
+
+// mostlyWritesLocked says whether the store writes more than it looks up. It then replaces its tables
+// so soon that placing the new ones does what moves would.
+func (c *catalogue) mostlyWritesLocked() bool {
+	return (c.written-c.moves)/tuning.GaugeMemory.Seconds()/tuning.BytesPerRead > 1+2*ratio(c.lookups, c.seconds)
+}
+
+// keepsToShares says whether there are shares, and their disks can take tables and are not crowded.
+func (c *catalogue) keepsToShares(roomPart int64) bool {
+	shared := filter(c.disks.All(), func(d *disk.Disk) bool { return d.Advice().Share > 0 })
+	return c.copies == 1 && !c.even && len(shared) > 0 && !slices.ContainsFunc(shared, func(d *disk.Disk) bool {
+		roomier := func(other *disk.Disk) bool { return other.Advice().Weight > 0 && other.Room()/2 > d.Room() }
+		return d.Health() != disk.Healthy || d.Advice().Drain || d.Advice().Weight == 0 ||
+			d.Room() < d.Size.Load()/roomPart && slices.ContainsFunc(c.disks.All(), roomier)
+	})
 }
 
 // measureWritesLocked runs before each decision, because several tables may be written within a tick.
@@ -60,6 +83,11 @@ func (c *catalogue) measureWritesLocked(disks []*disk.Disk) {
 		c.gauges[i].written = c.gauges[i].written*keep + fresh[i]
 	}
 	c.written += total
+	var moved uint64
+	for _, d := range disks {
+		moved += d.MovedBytes.Load()
+	}
+	c.moves, c.lastMoved = c.moves+float64(moved-c.lastMoved), moved
 }
 
 // measureLocked turns the counters into recent figures.
@@ -75,7 +103,7 @@ func (c *catalogue) measureLocked(l plan.Layout, elapsed time.Duration) {
 		d.Usual.Store(int64(g.latency() * float64(time.Second)))
 		all += lookups
 	}
-	c.written *= keep
+	c.written, c.moves = c.written*keep, c.moves*keep
 
 	if keep = plan.Decay(elapsed, tuning.HeatMemory); c.lookups < tuning.EnoughLookups {
 		keep = plan.Decay(elapsed, tuning.SparseMemory)

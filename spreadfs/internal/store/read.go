@@ -67,6 +67,7 @@ type reader struct {
 	position int64
 	closed   atomic.Bool
 	last     atomic.Pointer[replica] // where a sequential reader has read ahead
+	chunks   atomic.Int64            // that it has got into
 }
 
 func (s *reads) open(t *table, random bool) *reader {
@@ -222,11 +223,11 @@ func (r *reader) choose(copies []*replica) (first, second *replica) {
 	now := r.reads.disks.Now()
 	var firstCost, secondCost time.Duration
 	for i, c := range copies {
-		cost := c.disk.Delay(now)
+		cost := c.disk.Delay(now) + c.disk.Queue()
 		if c == r.last.Load() {
 			cost = 0
 		} else if i > 0 {
-			cost += cost/2 + tuning.SwitchMargin
+			cost += cost/4 + tuning.SwitchMargin
 		}
 		if !c.sound() {
 			cost += time.Hour
@@ -303,9 +304,14 @@ func (r *reader) readRaw(c *replica, p []byte, offset int64, isLookup bool) erro
 		return nil
 	}
 	start := r.reads.disks.Now()
+	c.disk.Reading.Add(1)
 	n, err := d.file.ReadAt(p, offset)
+	c.disk.Reading.Add(-1)
 	end := r.reads.disks.Now()
-	c.disk.Reads.Add(1)
+	if chunks := (offset+int64(n))/tuning.ChunkSize + 1; isLookup || r.chunks.Swap(chunks) != chunks {
+		c.disk.Reads.Add(1)
+	}
+	c.disk.ReadTime.Add(int64(end - start))
 	c.disk.ReadBytes.Add(uint64(n))
 	c.disk.Observe(end, end-start)
 	if isLookup {

@@ -36,7 +36,10 @@ type DirStats struct {
 	Tables      int
 	StoredBytes uint64
 	// These include the IO of moves. They leave out lookups that the page cache is known to have served.
+	// Sequential reads count as one for each 256 KiB, as the kernel's readahead makes them.
 	Reads, ReadBytes, Writes, WriteBytes uint64
+	// ReadTime sums the time that the reads took.
+	ReadTime time.Duration
 	// MovedBytes were copied into this directory.
 	MovedBytes uint64
 	// Latency is the mean of recent lookups, or 0 if there were none.
@@ -53,7 +56,7 @@ func (s *Store) Stats() Stats {
 		dir := DirStats{
 			ID: d.ID, Path: d.Path, Home: s.roster.isHome(d), Failed: !d.Works() && d.Health() != disk.Left, Released: d.Released(),
 			Reads: d.Reads.Load(), ReadBytes: d.ReadBytes.Load(), Writes: d.Writes.Load(), WriteBytes: d.WriteBytes.Load(),
-			MovedBytes: d.MovedBytes.Load(), Latency: time.Duration(d.Usual.Load()),
+			ReadTime: time.Duration(d.ReadTime.Load()), MovedBytes: d.MovedBytes.Load(), Latency: time.Duration(d.Usual.Load()),
 		}
 		if site.Fitness == plan.Preferred {
 			dir.Weight = site.Share()

@@ -69,7 +69,8 @@ type Store struct {
 }
 
 func newStore(disks *disk.Set, config Config) *Store {
-	r, c := newRoster(disks), newCatalogue(disks, config)
+	r := newRoster(disks)
+	c := newCatalogue(disks, config, r.isHome)
 	return &Store{
 		config: config, disks: disks, roster: r, catalogue: c,
 		homes: &homes{roster: r, sole: config.Copies == 1, open: map[*homeFile]string{}, files: map[string]*checksums{}},

@@ -24,6 +24,9 @@ const (
 	// LatencyMemory is the time constant with which a slow read is forgotten. It is short, so that
 	// a disk is tried again soon and takes whatever it can bear.
 	LatencyMemory = 20 * time.Millisecond
+	// SlowMemory lengthens that to so many times the read's own time, up to GaugeMemory. Where reads take
+	// time, a slow disk would otherwise look free again before the others had answered once.
+	SlowMemory = 16
 	// SwitchMargin keeps reads on one copy while the disks are alike, and so keeps the other out of
 	// the page cache.
 	SwitchMargin = 200 * time.Microsecond
@@ -88,14 +91,21 @@ const (
 	// still spread by size.
 	IdleHeat = 1.0 / (64 << 20)
 	// Tolerance is how far a disk may exceed its share before tables move off it.
-	Tolerance = 0.08
+	// PlannedTolerance is that for a planned share, which no other store's errors cancel out.
+	Tolerance        = 0.08
+	PlannedTolerance = 0.02
+	// SpareWeight scales the weight of a disk that has no share. It only ranks such disks.
+	SpareWeight = 1e-4
+	// A store keeps to its shares while their disks have one part in NarrowRoom free, or at least half
+	// as much as any other. It empties the other disks only while they have more, one part in GatherRoom.
+	NarrowRoom, GatherRoom = 4, 3
 	// Busy is the utilization below which a disk hardly queues, so that relieving it gains nothing.
 	Busy = 0.6
 	// Payback is the time within which a move must shift more IO than it costs. A younger table
 	// gets only its age, since it is likely to be compacted away as soon. SlowPayback is that time
-	// for an old table on a disk that has under half of another's share.
+	// for an old table on a disk that sets the job's pace.
 	Payback     = time.Minute
-	SlowPayback = 10 * time.Minute
+	SlowPayback = time.Hour
 	// MoveRest is how long a table stays where balancing has put it, so that the figures catch up.
 	MoveRest = 20 * time.Second
 	// Candidates is how many of each disk's hottest tables balancing weighs, and RepairTries how many
