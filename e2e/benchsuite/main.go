@@ -39,7 +39,7 @@ func command() *cobra.Command {
 	var o options
 	cmd := &cobra.Command{
 		Use:  "benchsuite [SCENARIO]...",
-		Long: "Run the named scenarios, or all of them, on rigs of throttled disks.\n",
+		Long: "Run the named scenarios, or all of them, on rigs of throttled disks and on modelled ones.\n",
 		Args: cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, names []string) error { return o.run(cmd.Context(), cmd.OutOrStdout(), names) },
 
@@ -47,7 +47,7 @@ func command() *cobra.Command {
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	for _, s := range scenarios() {
-		cmd.Long += fmt.Sprintf("\n  %-13s %s", s.name, s.title)
+		cmd.Long += fmt.Sprintf("\n  %-17s %s", s.name, s.title)
 	}
 	flags := cmd.Flags()
 	flags.IntVar(&o.runs, "runs", 3, "runs of each placement, where a scenario does not fix the number")
@@ -68,7 +68,7 @@ func (o options) run(ctx context.Context, out io.Writer, names []string) error {
 	if o.runs < 1 || o.parallel < 1 {
 		return errors.New("--runs and --parallel must be at least 1")
 	}
-	if !o.saved {
+	if !o.saved && slices.ContainsFunc(chosen, func(s scenario) bool { return slices.ContainsFunc(o.trials(s), (*trial).needsRig) }) {
 		if err := rig.Check(); err != nil {
 			return err
 		}

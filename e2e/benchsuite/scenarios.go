@@ -16,7 +16,13 @@ const (
 
 	// faultAt is the second of the measurement in which a disk slows down or dies.
 	faultAt = 5
+
+	eventsAhead = 16
+	aheadSuffix = "+ahead"
 )
+
+// ahead names a placement whose slots look ahead.
+func ahead(p bench.Placement) bench.Placement { return p + aheadSuffix }
 
 func slowed(by int) rig.Limits {
 	return rig.Limits{IOPS: diskIOPS / by, BytesPerSecond: diskBandwidth / int64(by)}
@@ -46,7 +52,7 @@ func scenarios() []scenario {
 		oneQuarter = allWell - diskIOPS + diskIOPS/4
 		oneTenth   = allWell - diskIOPS + diskIOPS/10
 	)
-	return []scenario{{
+	return slices.Concat(modelled("cloud"), modelled("spinning"), []scenario{{
 		name: "uniform", title: "Uniform keys", placements: append(charted(), oneDisk), iops: allWell,
 		adjust: func(t *trial) { t.Keys = bench.Uniform },
 		figures: func(r results) []figure {
@@ -54,6 +60,7 @@ func scenarios() []scenario {
 				times("round-robin / mean of random over ten seeds", over(r.rates(roundRobin), mean(r.rates(random)))),
 				times("round-robin / one-disk", r.ratio(roundRobin, oneDisk)),
 				times("spread / round-robin", r.ratio(spread, roundRobin)),
+				restores(r, spread),
 			}
 		},
 	}, {
@@ -151,7 +158,7 @@ func scenarios() []scenario {
 			t.Warmup, t.Duration = 10*time.Second, 40*time.Second // long enough for flushes and compactions
 		},
 		figures: func(r results) []figure { return skewFigures(r, allWell) },
-	}}
+	}})
 }
 
 func skewFigures(r results, iops float64) []figure {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -24,7 +25,8 @@ const (
 // trial is one run, on a rig of its own.
 type trial struct {
 	bench.Config
-	index     int // among the runs of its placement
+	name      bench.Placement // as the scenario has it
+	index     int             // among the runs of its placement
 	disks     []rig.Spec
 	neighbour bool
 	fault     func(*rig.Rig) error
@@ -41,8 +43,11 @@ func (o options) trials(s scenario) []*trial {
 			runs = randomSeeds
 		}
 		for i := range runs {
-			t := &trial{Config: bench.Defaults(), index: i}
+			t := &trial{Config: bench.Defaults(), name: placement, index: i}
 			t.Placement, t.Keys, t.Seed = placement, bench.Zipf, int64(i+1)
+			if plain, ok := strings.CutSuffix(string(placement), aheadSuffix); ok {
+				t.Placement, t.Ahead = bench.Placement(plain), eventsAhead
+			}
 			t.disks = slices.Repeat([]rig.Spec{{Size: 2 << 30, Limits: slowed(1)}}, diskCount)
 			s.adjust(t)
 			trials = append(trials, t)
@@ -64,7 +69,7 @@ func (o options) measure(ctx context.Context, s scenario) error {
 			if ctx.Err() != nil {
 				return nil
 			}
-			label := fmt.Sprintf("%s [%d/%d] %s", s.name, i+1, len(trials), t.Placement)
+			label := fmt.Sprintf("%s [%d/%d] %s", s.name, i+1, len(trials), t.name)
 			busy := watchCPU()
 			if outcomes[i], err = t.run(ctx); err != nil {
 				fmt.Fprintf(os.Stderr, "%s FAILED: %v\n", label, err)
@@ -79,14 +84,20 @@ func (o options) measure(ctx context.Context, s scenario) error {
 	}
 	byPlacement := results{}
 	for i, t := range trials {
-		byPlacement[t.Placement] = append(byPlacement[t.Placement], outcomes[i])
+		byPlacement[t.name] = append(byPlacement[t.name], outcomes[i])
 	}
 	return byPlacement.save(o.results, s.name)
 }
 
+func (t *trial) needsRig() bool { return t.Model == "" }
+
 func (t *trial) run(ctx context.Context) (result bench.Result, err error) {
 	ctx, cancel := context.WithTimeout(ctx, trialTime)
 	defer cancel()
+	if !t.needsRig() {
+		t.Dirs = bench.ModelDirs()
+		return bench.Run(ctx, t.Config)
+	}
 	r, err := rig.Up(ctx, t.disks...)
 	if err != nil {
 		return result, err

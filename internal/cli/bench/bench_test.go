@@ -89,6 +89,45 @@ func TestMirrorRunsOnTwoDevices(t *testing.T) {
 	}
 }
 
+func TestModelledDisksNeedNoDirAndAreLabelled(t *testing.T) {
+	t.Setenv("TMPDIR", usersDir(t, "tmp"))
+	stdout, stderr, err := execute(t.Context(), "--disk-model=spinning", "--checkpoint-every=100ms", "--slow-at=50ms")
+	must(t, err)
+	for _, want := range []string{"Modelled figures: 4 spinning disks", "\nspread ", "\nmirror, 16 ahead ", "spinning-3"} {
+		if !strings.Contains(stdout, want) {
+			t.Errorf("no %q in\n%s%s", want, stdout, stderr)
+		}
+	}
+	if _, _, err := execute(t.Context(), "--disk-model=ssd"); err == nil || !strings.Contains(err.Error(), "choose cloud or spinning") {
+		t.Error(err)
+	}
+}
+
+// The whole way from the modelled load, through the daemon's plan, to the stores' tables.
+func TestASpreadStoreLeavesHomeOnlyWhenItsLoadNeedsTo(t *testing.T) {
+	t.Parallel()
+	run := func(slots int, duration time.Duration) (needs int) {
+		c := tiny(Spread, ModelDirs()...)
+		c.Model, c.Ahead, c.Slots, c.StoreSize, c.Duration = "spinning", 16, slots, 4<<20, duration
+		result, err := Run(t.Context(), c)
+		must(t, err)
+		for _, d := range result.Disks {
+			if needs += len(d.NeededBy); duration > time.Second && d.ReadsPerSecond > 220 {
+				t.Errorf("this is no spinning disk: %+v", d)
+			}
+		}
+		return needs
+	}
+	if needs := run(4, 100*time.Millisecond); needs != 4 {
+		t.Errorf("four new stores need %d disks between them", needs)
+	}
+	for duration := 5 * time.Second; run(1, duration) == 1; duration *= 2 {
+		if duration > 30*time.Second {
+			t.Fatal("a store that fills its disk stays there, beside three idle ones")
+		}
+	}
+}
+
 func TestWithoutDirItSaysWhatItMeasures(t *testing.T) {
 	t.Setenv("TMPDIR", usersDir(t, "tmp"))
 	stdout, stderr, err := execute(t.Context(), "--runs=2")
@@ -104,6 +143,10 @@ func TestBadInputIsNamed(t *testing.T) {
 	for arg, want := range map[string]string{
 		"--placement=spread,best": `--placement "best"`,
 		"--keys=hot":              `--keys "hot"`,
+		"--disk-model=cloud":      "either that or --dir",
+		"--ahead=0,-1":            "--ahead is -1",
+		"--slow-at=50ms":          "give --disk-model",
+		"--checkpoint-every=1ms":  "--checkpoint-every",
 		"--runs=0":                "--runs",
 		"--slots=0":               "--slots",
 		"--duration=-1s":          "--duration",
@@ -112,7 +155,7 @@ func TestBadInputIsNamed(t *testing.T) {
 		"--store-size=big":        "such as 512KiB",
 		"--store-size=1":          "--store-size",
 		"--store-size=1PiB":       "lower --store-size",
-		"--table-size=0":          "--table-size",
+		"--table-size=1":          "--table-size",
 		"--value-size=0":          "--value-size",
 		"--dir=" + dir + "/none":  "no such file",
 		"--dir=" + dir + "/mine":  "not a directory",
@@ -199,7 +242,7 @@ func TestFigures(t *testing.T) {
 	if rate := (Result{Series: []Point{{1, 100}, {3, 400}, {4, 7}}}).RateBetween(0.5, 2); rate != 300 {
 		t.Errorf("the rate is %v", rate)
 	}
-	s := summarise(Even, []Result{{EventsPerSecond: 9}, {EventsPerSecond: 1}, {EventsPerSecond: 4}, {EventsPerSecond: 2}})
+	s := summarise(Variant{Placement: Even}, []Result{{EventsPerSecond: 9}, {EventsPerSecond: 1}, {EventsPerSecond: 4}, {EventsPerSecond: 2}})
 	if s.EventsPerSecond != 3 || s.MinEventsPerSecond != 1 || s.MaxEventsPerSecond != 9 {
 		t.Errorf("%+v", s)
 	}

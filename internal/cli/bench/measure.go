@@ -3,7 +3,10 @@ package bench
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
+
+	"github.com/allocd/allocd/spreadfs"
 )
 
 const (
@@ -16,23 +19,22 @@ const (
 // totals is everything that counts up during a run, at one moment.
 type totals struct {
 	at                                  time.Time
-	events, flushes, compactions, moved int64
-	disks                               []diskTotals
+	events, flushes, compactions, parts int64
+	disks                               []spreadfs.DirStats // summed over the stores
 }
 
-type diskTotals struct{ reads, readBytes, readTime, writeBytes int64 }
-
 func (j *job) totals(st *stream) totals {
-	var t totals
+	t := totals{disks: make([]spreadfs.DirStats, len(j.meter.disks))}
 	for _, s := range j.stores {
 		t.flushes += s.flushes.Load()
 		t.compactions += s.compactions.Load()
-		t.moved += int64(s.fs.Stats().MovedBytes)
+		for _, dir := range s.fs.Stats().Dirs {
+			sum := &t.disks[slices.Index(j.meter.disks, j.meter.diskOf(dir.Path))]
+			sum.Reads, sum.ReadBytes, sum.ReadTime = sum.Reads+dir.Reads, sum.ReadBytes+dir.ReadBytes, sum.ReadTime+dir.ReadTime
+			sum.WriteBytes, sum.MovedBytes = sum.WriteBytes+dir.WriteBytes, sum.MovedBytes+dir.MovedBytes
+		}
 	}
-	t.at, t.events = time.Now(), st.done.Load()
-	for _, d := range j.meter.disks {
-		t.disks = append(t.disks, diskTotals{d.reads.Load(), d.readBytes.Load(), d.readTime.Load(), d.writeBytes.Load()})
-	}
+	t.at, t.events, t.parts = time.Now(), st.done.Load(), st.parts.Load()
 	return t
 }
 
@@ -44,7 +46,7 @@ func (j *job) measure(ctx context.Context) (Result, error) {
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		st.flow(flowing, j)
+		st.flow(flowing, ctx, j)
 	}()
 	defer func() {
 		stop()
@@ -63,6 +65,9 @@ func (j *job) measure(ctx context.Context) (Result, error) {
 				j.fail(err)
 			}
 		}).Stop()
+	}
+	if j.config.SlowAt > 0 {
+		defer time.AfterFunc(j.config.SlowAt, func() { j.meter.disks[len(j.meter.disks)-1].model.SlowDown(10) }).Stop()
 	}
 	before := j.totals(st)
 	series, err := j.watch(ctx, st, "measuring", j.config.Duration)
@@ -109,27 +114,31 @@ func (j *job) resultOf(before, after totals) Result {
 	r := Result{
 		Seed: j.config.Seed, Events: events, EventsPerSecond: float64(events) / seconds,
 		Flushes: after.flushes - before.flushes, Compactions: after.compactions - before.compactions,
+		Checkpoints: (after.parts - before.parts) / int64(len(j.stores)),
 	}
-	var reads, bytes int64
+	var reads, bytes, moved uint64
 	for i, d := range j.meter.disks {
 		a, b := after.disks[i], before.disks[i]
-		load := DiskLoad{
-			Path: d.dir, DirectReads: d.direct, Slots: []int{},
-			ReadsPerSecond:      float64(a.reads-b.reads) / seconds,
-			ReadBytesPerSecond:  float64(a.readBytes-b.readBytes) / seconds,
-			WriteBytesPerSecond: float64(a.writeBytes-b.writeBytes) / seconds,
-			ReadLatencyMS:       float64(a.readTime-b.readTime) / float64(max(a.reads-b.reads, 1)) / float64(time.Millisecond),
-		}
-		for _, s := range j.stores {
-			if j.meter.diskOf(s.lease.Path()) == d {
-				load.Slots = append(load.Slots, s.slot)
+		r.Disks = append(r.Disks, DiskLoad{
+			Path: d.dir, DirectReads: (d.direct || d.model != nil) && !j.config.Buffered, Slots: []int{}, NeededBy: []int{},
+			ReadsPerSecond:      float64(a.Reads-b.Reads) / seconds,
+			ReadBytesPerSecond:  float64(a.ReadBytes-b.ReadBytes) / seconds,
+			WriteBytesPerSecond: float64(a.WriteBytes-b.WriteBytes) / seconds,
+			ReadLatencyMS:       1000 * (a.ReadTime - b.ReadTime).Seconds() / float64(max(a.Reads-b.Reads, 1)),
+		})
+		reads, moved = reads+a.Reads-b.Reads, moved+a.MovedBytes-b.MovedBytes
+		bytes += a.ReadBytes - b.ReadBytes + a.WriteBytes - b.WriteBytes
+	}
+	for _, s := range j.stores {
+		home := &r.Disks[slices.Index(j.meter.disks, j.meter.diskOf(s.lease.Path()))]
+		home.Slots = append(home.Slots, s.slot)
+		for _, dir := range s.fs.Stats().Dirs {
+			if load := &r.Disks[slices.Index(j.meter.disks, j.meter.diskOf(dir.Path))]; j.config.Placement != Mirror && (dir.Home || dir.Tables > 0) {
+				load.NeededBy = append(load.NeededBy, s.slot)
 			}
 		}
-		r.Disks = append(r.Disks, load)
-		reads += a.reads - b.reads
-		bytes += a.readBytes - b.readBytes + a.writeBytes - b.writeBytes
 	}
 	r.ReadsPerEvent = float64(reads) / float64(events)
-	r.MoveShare = 2 * float64(after.moved-before.moved) / float64(max(bytes, 1)) // each is read, then written
+	r.MoveShare = 2 * float64(moved) / float64(max(bytes, 1)) // each is read, then written
 	return r
 }

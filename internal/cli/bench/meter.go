@@ -10,10 +10,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 	"unsafe"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/allocd/allocd/internal/cli/bench/diskmodel"
 )
 
 const (
@@ -23,22 +24,21 @@ const (
 )
 
 // meter is the file system beneath every store. It reads tables past the page cache, so that a small
-// store loads a disk as one larger than memory would, and it counts the IO of each disk.
+// store loads a disk as one larger than memory would, or charges all IO to modelled disks.
 type meter struct {
 	vfs.FS
 	disks   []*disk
 	buffers sync.Pool
-	// on is false while the stores are filled and checked; those reads may use the page cache.
+	// on is false while the stores are filled and checked; that IO may use the page cache.
 	on atomic.Bool
 }
 
 // disk is the scratch folder in one of the user's directories.
 type disk struct {
-	dir     string // as the user gave it
-	scratch string // absolute and free of links
-	direct  bool   // whether its file system allows direct reads
-
-	reads, readBytes, readTime, writeBytes atomic.Int64
+	dir     string          // as the user gave it
+	scratch string          // absolute and free of links
+	direct  bool            // whether its file system allows direct reads
+	model   *diskmodel.Disk // nil if the disk is real
 }
 
 func newMeter(disks []*disk) *meter {
@@ -62,14 +62,6 @@ func (m *meter) diskOf(path string) *disk {
 
 func (m *meter) Unwrap() vfs.FS { return m.FS }
 
-func (m *meter) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	file, err := m.FS.Create(name, category)
-	if err != nil {
-		return nil, err
-	}
-	return &writtenFile{file, m.diskOf(name)}, nil
-}
-
 func (m *meter) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
 	file, err := m.FS.Open(name, options...)
 	if err != nil || !strings.Contains(filepath.Base(name), ".sst") {
@@ -77,7 +69,9 @@ func (m *meter) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
 	}
 	table := &tableFile{File: file, meter: m, disk: m.diskOf(name), source: file}
 	table.sequential = slices.Contains(options, vfs.SequentialReadsOption)
-	if table.disk.direct {
+	if model := table.disk.model; model != nil {
+		table.source = modelledReader{file, model}
+	} else if table.disk.direct {
 		if table.direct, err = openDirect(name); err != nil {
 			file.Close()
 			return nil, err
@@ -103,31 +97,13 @@ func (r directReader) ReadAt(p []byte, offset int64) (int, error) {
 	}
 }
 
-// writtenFile counts the bytes written to it.
-type writtenFile struct {
-	vfs.File
-	disk *disk
-}
-
-func (f *writtenFile) Write(p []byte) (int, error) {
-	n, err := f.File.Write(p)
-	f.disk.writeBytes.Add(int64(n))
-	return n, err
-}
-
-func (f *writtenFile) WriteAt(p []byte, offset int64) (int, error) {
-	n, err := f.File.WriteAt(p, offset)
-	f.disk.writeBytes.Add(int64(n))
-	return n, err
-}
-
-// tableFile is a table that is open for reading. While the meter is on, its reads go to source and are counted.
+// tableFile is a table that is open for reading. While the meter is on, its reads go to source.
 type tableFile struct {
 	vfs.File
 	meter      *meter
 	disk       *disk
 	direct     *os.File    // nil if the disk allows no direct reads
-	source     io.ReaderAt // direct if there is one, else File
+	source     io.ReaderAt // direct if there is one, else File, which a model may time
 	sequential bool        // opened by a compaction or a move
 	position   int64       // of Read
 
@@ -185,14 +161,10 @@ func (f *tableFile) load(w *window, offset int64, length int) error {
 	skip := int(-uintptr(unsafe.Pointer(&(*w.buffer)[0])) % pageSize)
 	pages := (*w.buffer)[skip : skip+size]
 
-	start := time.Now()
 	n, err := f.source.ReadAt(pages, w.offset)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	f.disk.reads.Add(1)
-	f.disk.readBytes.Add(int64(n))
-	f.disk.readTime.Add(int64(time.Since(start)))
 	w.data = pages[:n]
 	return nil
 }

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 )
 
@@ -19,6 +20,7 @@ type Result struct {
 	MoveShare   float64    `json:"move_share"`
 	Flushes     int64      `json:"flushes"`
 	Compactions int64      `json:"compactions"`
+	Checkpoints int64      `json:"checkpoints"`
 	KeysChecked int        `json:"keys_checked"`
 	Disks       []DiskLoad `json:"disks"`
 	Series      []Point    `json:"series"`
@@ -27,7 +29,8 @@ type Result struct {
 // DiskLoad is the job's IO in one directory.
 type DiskLoad struct {
 	Path                string  `json:"path"`
-	Slots               []int   `json:"slots"` // those whose home it is
+	Slots               []int   `json:"slots"`     // those whose home it is
+	NeededBy            []int   `json:"needed_by"` // the slots that would need a restore if it died at the end
 	DirectReads         bool    `json:"direct_reads"`
 	ReadsPerSecond      float64 `json:"reads_per_second"`
 	ReadBytesPerSecond  float64 `json:"read_bytes_per_second"`
@@ -51,10 +54,23 @@ func (r Result) RateBetween(from, to float64) float64 {
 	return events / (to - from)
 }
 
-// summary is one placement over all its runs. The figures are medians; Disks and Series are those of
+// Variant is one of the ways to run the job that a benchmark compares.
+type Variant struct {
+	Placement Placement `json:"placement"`
+	Ahead     int       `json:"ahead"`
+}
+
+func (v Variant) String() string {
+	if v.Ahead == 0 {
+		return string(v.Placement)
+	}
+	return fmt.Sprintf("%s, %d ahead", v.Placement, v.Ahead)
+}
+
+// summary is one variant over all its runs. The figures are medians; Disks and Series are those of
 // the run with the middle rate.
 type summary struct {
-	Placement          Placement  `json:"placement"`
+	Variant
 	EventsPerSecond    float64    `json:"events_per_second"`
 	MinEventsPerSecond float64    `json:"min_events_per_second"`
 	MaxEventsPerSecond float64    `json:"max_events_per_second"`
@@ -69,12 +85,12 @@ type summary struct {
 	Runs               []Result   `json:"runs"`
 }
 
-func summarise(placement Placement, runs []Result) summary {
+func summarise(variant Variant, runs []Result) summary {
 	median := func(figure func(Result) float64) float64 { return Median(Each(runs, figure)) }
 	byRate := SortedByRate(runs)
 	middle := byRate[len(runs)/2]
 	return summary{
-		Placement:          placement,
+		Variant:            variant,
 		EventsPerSecond:    median(func(r Result) float64 { return r.EventsPerSecond }),
 		MinEventsPerSecond: byRate[0].EventsPerSecond,
 		MaxEventsPerSecond: byRate[len(runs)-1].EventsPerSecond,

@@ -12,10 +12,16 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/allocd/allocd/client"
+	"github.com/allocd/allocd/diskload"
+	"github.com/allocd/allocd/internal/cli/bench/diskmodel"
 	"github.com/allocd/allocd/internal/config"
 	"github.com/allocd/allocd/internal/daemon"
 	"github.com/allocd/allocd/internal/deadline"
+	"github.com/allocd/allocd/statebackend"
+	"github.com/allocd/allocd/statebackend/checkpoint"
 )
 
 const (
@@ -25,6 +31,8 @@ const (
 	leaseTime = 30 * time.Second
 	// closeTime is how long a run that was stopped may take to close its stores.
 	closeTime = 10 * time.Second
+	// budgetPerSlot makes up the memory that stores of the engine's own sizes share: its default, for eight.
+	budgetPerSlot = 32 << 20
 )
 
 // Run measures one placement once, under a daemon of its own, and removes what it wrote. If only the
@@ -36,6 +44,11 @@ func Run(ctx context.Context, c Config) (result Result, err error) {
 	disks, err := makeScratch(c.Dirs)
 	if err != nil {
 		return result, err
+	}
+	if model, modelled := diskmodel.Named(c.Model); modelled {
+		for i, d := range disks {
+			d.dir, d.model = fmt.Sprintf("%s-%d", c.Model, i), diskmodel.New(model)
+		}
 	}
 	defer func() { err = errors.Join(err, removeScratch(disks)) }()
 	leased := disks
@@ -70,13 +83,17 @@ func startDaemon(ctx context.Context, c Config, disks []*disk) (_ *client.Client
 	settings := config.Default()
 	settings.Listen, settings.Policy, settings.Seed = []string{"127.0.0.1:0"}, c.Placement.policy(), uint64(c.Seed)
 	settings.Disks = nil
+	monitor := diskload.NewMonitor()
 	for _, d := range disks {
+		if d.model != nil {
+			monitor.Attach(d.scratch, d.dir, func() diskload.Counters { return d.model.Counters(time.Now()) })
+		}
 		settings.Disks = append(settings.Disks, config.Disk{Path: d.scratch})
 	}
 	if settings.DataDir, err = os.MkdirTemp("", "allocd-bench-"); err != nil {
 		return nil, nil, err
 	}
-	server, err := daemon.Start(ctx, settings, slog.New(slog.DiscardHandler))
+	server, err := daemon.StartWith(ctx, settings, monitor, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return nil, nil, errors.Join(err, os.RemoveAll(settings.DataDir))
 	}
@@ -94,10 +111,11 @@ func startDaemon(ctx context.Context, c Config, disks []*disk) (_ *client.Client
 
 // job is one start of the stream job.
 type job struct {
-	config Config
-	meter  *meter
-	stores []*store                // by slot; nil until the slot has its lease
-	fail   context.CancelCauseFunc // ends the job; the first cause is the one reported
+	config      Config
+	meter       *meter
+	checkpoints string                  // a temporary folder
+	stores      []*store                // by slot; nil until the slot has its lease
+	fail        context.CancelCauseFunc // ends the job; the first cause is the one reported
 }
 
 // runJob returns soon after the job has failed or was interrupted, even if a store is stuck on its disk.
@@ -111,7 +129,12 @@ func runJob(ctx context.Context, c Config, leases *client.Client, disks []*disk)
 		giveUp()
 	})
 
-	j := &job{config: c, meter: newMeter(disks), stores: make([]*store, c.Slots), fail: fail}
+	checkpoints, err := os.MkdirTemp("", "allocd-bench-")
+	if err != nil {
+		return Result{}, err
+	}
+	defer os.RemoveAll(checkpoints)
+	j := &job{config: c, meter: newMeter(disks), checkpoints: checkpoints, stores: make([]*store, c.Slots), fail: fail}
 	result, err := deadline.Call(closing, func() (Result, error) {
 		result, err := j.run(ctx, leases)
 		if err != nil {
@@ -134,13 +157,18 @@ func (j *job) run(ctx context.Context, leases *client.Client) (Result, error) {
 		return Result{}, err
 	}
 	j.config.report("filling the stores", "")
-	err := j.eachStore(ctx, func(s *store) error {
-		if err := s.open(ctx, j.meter, func(err error) { j.failSlot(s, err) }); err != nil {
-			return err
+	var base vfs.FS
+	if !j.config.Buffered {
+		base = j.meter
+	}
+	// A store has checkpoints even if it takes none, or it would keep a journal.
+	checkpoints, budget := checkpoint.NewDir(j.checkpoints), statebackend.NewBudget(int64(j.config.Slots)*budgetPerSlot)
+	for _, s := range j.stores {
+		if err := s.open(ctx, base, checkpoints, budget); err != nil {
+			return Result{}, fmt.Errorf("slot %d: %w", s.slot, err)
 		}
-		return s.fill(ctx)
-	})
-	if err != nil {
+	}
+	if err := j.eachStore(ctx, func(s *store) error { return s.fill(ctx) }); err != nil {
 		return Result{}, err
 	}
 	result, err := j.measure(ctx)
@@ -157,6 +185,7 @@ func (j *job) acquire(ctx context.Context, leases *client.Client) error {
 	if !j.config.Shuffle {
 		slices.Sort(order)
 	}
+	keys := slotKeys(j.config.Slots, j.config.keysPerSlot())
 	for _, slot := range order {
 		asking, cancel := context.WithTimeout(ctx, leaseTime)
 		lease, err := leases.Acquire(asking, client.Request{Job: "bench", Operator: "count", Slot: slot, Placement: j.config.Placement.lease()})
@@ -164,7 +193,7 @@ func (j *job) acquire(ctx context.Context, leases *client.Client) error {
 		if err != nil {
 			return fmt.Errorf("slot %d: %w", slot, err)
 		}
-		j.stores[slot] = &store{slot: slot, config: j.config, lease: lease}
+		j.stores[slot] = &store{slot: slot, config: j.config, lease: lease, keys: keys[slot]}
 	}
 	return nil
 }

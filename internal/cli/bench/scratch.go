@@ -76,7 +76,7 @@ func checkRoom(c Config, disks []*disk) error {
 	if c.Placement != Random { // which may put them all in one place
 		stores = (stores + int64(len(disks)) - 1) / int64(len(disks))
 	}
-	need := 2 * stores * (c.StoreSize + 4*c.TableSize)
+	need := 2 * stores * (c.StoreSize + 4*c.tableSize())
 	for _, d := range disks {
 		usage, err := vfs.Default.GetDiskUsage(d.scratch)
 		if err == nil && usage.AvailBytes < uint64(need) {

@@ -10,25 +10,25 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/allocd/allocd/internal/testutil/rig"
 	"github.com/allocd/allocd/internal/testutil/rig/rigtest"
+	"github.com/allocd/allocd/statebackend"
 )
 
 func TestChecksCatchAStoreThatIsWrong(t *testing.T) {
-	last := tiny(Even).keysPerSlot() - 1
 	for name, damage := range map[string]func(*store) error{
 		"lost write":    func(s *store) error { s.want[7]++; return nil },
-		"lost key":      func(s *store) error { return s.db.Delete(keyBytes(7), nil) },
-		"lost last key": func(s *store) error { return s.db.Delete(keyBytes(last), nil) },
-		"stray key":     func(s *store) error { return s.db.Set(keyBytes(last+1), nil, nil) },
-		"other's value": func(s *store) error { return s.db.Set(keyBytes(7), s.valueOf(8), nil) },
+		"lost key":      func(s *store) error { return s.counts.Clear(uint64(s.keys[7])) },
+		"stray key":     func(s *store) error { return s.counts.Set(1<<40, nil) },
+		"other's value": func(s *store) error { return s.counts.Set(uint64(s.keys[7]), s.valueOf(8)) },
 	} {
-		db, err := pebble.Open("", &pebble.Options{FS: vfs.NewMem(), Logger: fatalLogger(func(err error) { t.Error(err) })})
+		state, err := statebackend.Open(t.Context(), statebackend.Config{})
 		must(t, err)
-		s := &store{config: tiny(Even), db: db}
+		s := &store{config: tiny(Even), keys: slotKeys(1, 100)[0]}
+		s.counts, err = statebackend.NewValue(state, "counts", statebackend.Uint64(), statebackend.Bytes())
+		must(t, err)
 		must(t, errors.Join(s.fill(t.Context()), s.count(7, true), s.verify(t.Context()), damage(s)))
 		if s.verify(t.Context()) == nil {
 			t.Errorf("the final check passed a %s", name)
@@ -36,7 +36,7 @@ func TestChecksCatchAStoreThatIsWrong(t *testing.T) {
 		if name == "lost write" && s.count(7, true) == nil {
 			t.Errorf("an event passed a %s", name)
 		}
-		must(t, db.Close())
+		must(t, state.Close())
 	}
 }
 
@@ -56,7 +56,6 @@ func TestDirectReadsMatchTheFileAndReachTheDisk(t *testing.T) {
 	for _, options := range [][]vfs.OpenOption{{vfs.SequentialReadsOption}, nil} {
 		file, err := m.Open(path, options...)
 		must(t, err)
-		disks[0].reads.Store(0)
 		before := deviceReads(t, r.Disks[0])
 		for range reads {
 			offset, got := random.IntN(len(content)+pageSize), make([]byte, 1+random.IntN(readahead/2))
@@ -67,8 +66,8 @@ func TestDirectReadsMatchTheFileAndReachTheDisk(t *testing.T) {
 			}
 		}
 		// Reads past the end need no IO.
-		if counted, real := disks[0].reads.Load(), deviceReads(t, r.Disks[0])-before; options == nil && (counted != reads || real < reads-10) {
-			t.Errorf("of %d reads the meter counted %d and the kernel %d", reads, counted, real)
+		if real := deviceReads(t, r.Disks[0]) - before; options == nil && real < reads-10 {
+			t.Errorf("of %d reads the kernel counted %d", reads, real)
 		}
 		must(t, file.Close())
 	}
