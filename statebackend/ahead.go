@@ -28,9 +28,9 @@ const sourceTimeout = time.Second
 // Checkpoint the offset that came with the latest event, never the source's own position.
 func LookAhead[E any](ctx context.Context, s *Store, n int, next func(context.Context) (E, error), announce func(E)) iter.Seq2[E, error] {
 	return func(yield func(E, error) bool) {
-		var none E
+		var zero E
 		if n < 0 || n > maxAhead {
-			yield(none, fmt.Errorf("cannot look %d events ahead: want 0 to %d", n, maxAhead))
+			yield(zero, fmt.Errorf("cannot look %d events ahead: want 0 to %d", n, maxAhead))
 			return
 		}
 		take := next
@@ -40,12 +40,12 @@ func LookAhead[E any](ctx context.Context, s *Store, n int, next func(context.Co
 			take = w.take
 		}
 		for {
-			event, err := none, ctx.Err()
+			event, err := zero, ctx.Err()
 			if err == nil {
 				event, err = take(ctx)
 			}
 			if err != nil && !errors.Is(err, io.EOF) {
-				yield(none, err)
+				yield(zero, err)
 			}
 			if err != nil || !yield(event, nil) {
 				return
@@ -108,16 +108,16 @@ func startWindow[E any](ctx context.Context, s *Store, n int, next func(context.
 	return w
 }
 
-func (w *window[E]) take(ctx context.Context) (none E, _ error) {
+func (w *window[E]) take(ctx context.Context) (zero E, _ error) {
 	if w.pop(); w.len == 0 {
 		select {
 		case event, ok := <-w.arrivals:
 			if !ok {
-				return none, w.err
+				return zero, w.err
 			}
 			w.push(event)
 		case <-ctx.Done():
-			return none, ctx.Err()
+			return zero, ctx.Err()
 		}
 	}
 	if w.len+len(w.arrivals) < len(w.ring) {

@@ -29,11 +29,16 @@ func (b *Budget) Refusals() int64 { return b.account.Refusals() }
 type meter struct {
 	store *Store
 	bytes int64
+	// unchecked has charge refuse nothing.
+	unchecked bool
 }
 
 // charge takes n more bytes. It cannot fail if n is negative.
 func (m *meter) charge(n int64) error {
 	if n == 0 {
+		return nil
+	} else if m.unchecked {
+		m.force(n)
 		return nil
 	}
 	if b := m.store.config.Budget; b != nil && !b.account.Reserve(n) {
@@ -42,6 +47,15 @@ func (m *meter) charge(n int64) error {
 	}
 	m.bytes += n
 	m.store.heapBytes.Add(n)
+	return nil
+}
+
+// checkOverdraft refuses a change whose growth cannot be known, while the budget is exceeded.
+func (m *meter) checkOverdraft() error {
+	if b := m.store.config.Budget; b != nil && b.account.Overdrawn() && m.store.db == nil {
+		b.account.Refuse()
+		return fmt.Errorf("%w: the state has outgrown %s; raise the budget, clear keys, set a TTL, or move to Pebble", ErrOverBudget, engine.Size(b.Limit()))
+	}
 	return nil
 }
 

@@ -117,6 +117,9 @@ func (s *Store) checkpoint(ctx context.Context, id uint64, offset []byte, portab
 	case len(offset) > maxOffset:
 		return nil, fmt.Errorf("the offset has %d bytes, over the limit of %d; keep larger data in a state", len(offset), maxOffset)
 	}
+	if err := s.putBackHot(); err != nil {
+		return nil, err
+	}
 	if err := s.uploads.reserve(ctx); err != nil {
 		return nil, err
 	}

@@ -1,11 +1,13 @@
 package statebackend
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math"
 	"reflect"
 	"strings"
+	"time"
 )
 
 // Codec turns keys or values into bytes and back. Its functions must be safe for concurrent use.
@@ -35,6 +37,30 @@ type Codec[T any] struct {
 	// surelyHolds, if not nil, spares most values that check.
 	surelyHolds func(reflect.Value) bool
 	isJSON      bool
+	// trusted spares all values that check, though not keys.
+	trusted bool
+
+	// fitsKeys vouches for a type whose == agrees with its bytes, if only once it is canonical.
+	fitsKeys  bool
+	canonical canonical[T]
+	// route, if not nil, appends the bytes that choose a key's group in place of its encoding.
+	route func(dst []byte, v T) ([]byte, error)
+
+	// compare is nil unless the codec is ordered: its bytes sort as its values do, once the top bit of a
+	// signed one is flipped.
+	compare func(a, b T) int
+	signed  bool
+	width   int // of every encoding, if a Pair may rely on that
+}
+
+// canonical returns the one form of a key that is kept. It is nil if every key has only one.
+type canonical[T any] func(T) T
+
+func (c canonical[T]) of(key T) T {
+	if c == nil {
+		return key
+	}
+	return c(key)
 }
 
 // String is the codec for strings. Any bytes will do, UTF-8 or not.
@@ -44,7 +70,7 @@ func String() Codec[string] {
 		Append: func(dst []byte, v string) ([]byte, error) { return append(dst, v...), nil },
 		Decode: func(src []byte) (string, error) { return string(src), nil },
 		Size:   func(v string) int { return len(v) },
-		exact:  true,
+		exact:  true, compare: strings.Compare,
 	}
 }
 
@@ -78,8 +104,46 @@ func integer[T int | int64 | uint64](name string) Codec[T] {
 			n, err := decodeWord(src)
 			return T(n), err
 		},
-		exact: true,
+		exact: true, compare: cmp.Compare[T], signed: ^T(0) < 0, width: 8,
 	}
+}
+
+// Time is the codec for instants, to the nanosecond. They read back in UTC, and two keys of one instant
+// are the same key.
+func Time() Codec[time.Time] {
+	return Codec[time.Time]{
+		Name:   "time",
+		Append: func(dst []byte, v time.Time) ([]byte, error) { return appendTime(dst, v), nil },
+		Decode: decodeTime,
+		Clone:  time.Time.UTC,
+		exact:  true, fitsKeys: true, canonical: time.Time.UTC, compare: compareTimes, width: timeSize,
+	}
+}
+
+// A time is its Unix seconds with the top bit flipped, so that the bytes sort, and its nanoseconds.
+const timeSize = 8 + 4
+
+func appendTime(dst []byte, t time.Time) []byte {
+	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(dst, uint64(t.Unix())^1<<63), uint32(t.Nanosecond()))
+}
+
+func decodeTime(src []byte) (time.Time, error) {
+	if len(src) != timeSize {
+		return time.Time{}, fmt.Errorf("a time has %d bytes, not %d", len(src), timeSize)
+	}
+	return timeOf(binary.BigEndian.Uint64(src), binary.BigEndian.Uint32(src[8:])), nil
+}
+
+func timeOf(seconds uint64, nanos uint32) time.Time {
+	return time.Unix(int64(seconds^1<<63), int64(nanos)).UTC()
+}
+
+// compareTimes agrees with the bytes even for time.Unix(math.MaxInt64, 0), which overflows in Compare.
+func compareTimes(a, b time.Time) int {
+	if order := cmp.Compare(a.Unix(), b.Unix()); order != 0 {
+		return order
+	}
+	return cmp.Compare(a.Nanosecond(), b.Nanosecond())
 }
 
 // Float64 is the codec for float64 values.
@@ -121,7 +185,7 @@ func Fixed[T any]() Codec[T] {
 	if !ok {
 		unfit = fmt.Errorf("the Fixed codec cannot hold %v: use sized numbers (int64, not int) in exported fields, or the JSON codec", t)
 	}
-	return Codec[T]{
+	c := Codec[T]{
 		Name: "fixed(" + layout + ")",
 		Append: func(dst []byte, v T) ([]byte, error) {
 			if unfit != nil {
@@ -142,6 +206,13 @@ func Fixed[T any]() Codec[T] {
 		problem: unfit,
 		exact:   true,
 	}
+	switch zero := reflect.Zero(t); {
+	case zero.CanInt():
+		c.signed, c.compare = true, func(a, b T) int { return cmp.Compare(reflect.ValueOf(a).Int(), reflect.ValueOf(b).Int()) }
+	case zero.CanUint():
+		c.compare = func(a, b T) int { return cmp.Compare(reflect.ValueOf(a).Uint(), reflect.ValueOf(b).Uint()) }
+	}
+	return c
 }
 
 // binaryLayout describes the bytes of a t, and reports whether encoding/binary can both write and
@@ -175,8 +246,8 @@ func (c Codec[T]) check() error {
 }
 
 func checkKeyCodec[K comparable](c Codec[K]) error {
-	if t := reflect.TypeFor[K](); !isKey(t) {
-		return fmt.Errorf("%v cannot be a key: its == disagrees with its bytes; use strings, integers, or arrays or structs of them", t)
+	if t := reflect.TypeFor[K](); !c.fitsKeys && !isKey(t) {
+		return fmt.Errorf("%v cannot be a key: its == disagrees with its bytes; use strings, integers, arrays or structs of them, or the Time or Pairs codec", t)
 	}
 	return c.check()
 }

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// copier copies and measures the values of a heap state. Stored values never change in place, so a
-// snapshot can share them.
+// copier copies and measures the values of a heap state. Values never change while a table has them,
+// so a snapshot can share them.
 type copier[T any] struct {
 	clone func(T) (T, error) // nil if assignment is enough
 	size  func(T) int        // nil if a T points to nothing
@@ -139,6 +139,27 @@ func isTransparent(t reflect.Type, outer []reflect.Type) bool {
 	return false
 }
 
+// isMeasurable reports whether measure can reach all of a t, which takes no exported fields.
+func isMeasurable(t reflect.Type, outer []reflect.Type) bool {
+	if isImmutable(t) || slices.Contains(outer, t) {
+		return isImmutable(t)
+	}
+	switch outer = append(outer, t); t.Kind() {
+	case reflect.Array, reflect.Slice, reflect.Pointer:
+		return isMeasurable(t.Elem(), outer)
+	case reflect.Map:
+		return isMeasurable(t.Key(), outer) && isMeasurable(t.Elem(), outer)
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if !isMeasurable(field.Type, outer) {
+				return false
+			}
+		}
+		return true
+	}
+	return t.Kind() == reflect.Func
+}
+
 // detach replaces all that v points to with copies. Its type is transparent.
 func detach(v reflect.Value) {
 	switch v.Kind() {
@@ -180,7 +201,7 @@ func detach(v reflect.Value) {
 	}
 }
 
-// measure estimates the bytes that v points to. Its type is transparent.
+// measure estimates the bytes that v points to. Its type is transparent, or at least measurable.
 func measure(v reflect.Value) (n int) {
 	switch v.Kind() {
 	case reflect.String:

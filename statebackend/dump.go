@@ -64,19 +64,23 @@ func checkHasStates(c *ledger.Checkpoint, wanted []string) error {
 }
 
 func (v *visitor) dumpPart(ctx context.Context, folder archive.Folder, part *archive.Manifest, states []string, w io.Writer) error {
-	printers := map[uint16]*jsonline.Printer{}
+	printers, described := map[uint16]*jsonline.Printer{}, map[uint16]*archive.State{}
 	for _, st := range part.States {
 		if len(states) == 0 || slices.Contains(states, st.Name) {
-			printers[st.ID] = jsonline.NewPrinter(w, st)
+			printers[st.ID], described[st.ID] = jsonline.NewPrinter(w, st), &st
 		}
 	}
 	return v.records(ctx, folder, part, func(key, value []byte) error {
 		if len(key) < headerSize {
 			return fmt.Errorf("%w: a record belongs to no state", ErrCorrupt)
 		}
-		if p := printers[idOfRecord(key)]; p != nil && v.groups.has(groupOfRecord(key)) {
-			return cmp.Or(ctx.Err(), p.Print(key[headerSize:], value))
+		st := described[idOfRecord(key)]
+		if st == nil {
+			return nil
 		}
-		return nil
+		if mine, err := v.groups.hasRecord(st, key); !mine {
+			return err
+		}
+		return cmp.Or(ctx.Err(), printers[st.ID].Print(slices.Concat(key[idSize:st.GroupAt()], key[st.GroupAt()+2:]), value))
 	})
 }

@@ -21,6 +21,8 @@ var (
 	ErrLeaseLost = client.ErrLost
 	// ErrClosed refuses calls after Close.
 	ErrClosed = errors.New("the state store is closed")
+	// ErrDropped refuses calls on a state after Store.Drop.
+	ErrDropped = errors.New("the state has been dropped")
 	// ErrReadOnly refuses writes and checkpoints in a store that was opened with Config.ReadOnly.
 	ErrReadOnly = errors.New("the state store is read-only")
 	// ErrFenced fails the checkpoints of a store whose slot a newer one has opened, or whose job has been

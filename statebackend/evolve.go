@@ -106,7 +106,7 @@ func (s *Store) checkRecords(st *state, c coding, dropped []string) error {
 		}
 	}
 	err := each(func(record, value []byte) error {
-		key, mapKey, err := archive.CutField(record[headerSize:])
+		key, mapKey, err := archive.CutField(record[st.GroupAt()+2:])
 		if err = cmp.Or(err, checkKey(c.key, key), checkKey(c.mapKey, mapKey)); err != nil || c.value == nil {
 			return err
 		}

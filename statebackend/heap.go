@@ -93,6 +93,21 @@ func (t *heapValues[K, V]) set(key K, value V) error {
 	return t.keep(key, value)
 }
 
+// take removes a value, for the caller to change.
+func (t *heapValues[K, V]) take(key K) (value V, ok bool, err error) {
+	stored := t.table.Find(t.clock, key)
+	if stored == nil {
+		return value, false, nil
+	}
+	if value = *stored; t.clock.Pinned() {
+		if value, err = t.copies.copy(value); err != nil {
+			return value, false, err
+		}
+	}
+	t.drop(key, t.copies.bytes(*stored))
+	return value, true, nil
+}
+
 // keep stores a value that nobody else can change.
 func (t *heapValues[K, V]) keep(key K, value V) error {
 	stored := t.table.Modify(t.clock, key)
@@ -163,7 +178,8 @@ func (t *heapValues[K, V]) snapshot() engine.Snapshot {
 	}}
 }
 
-// unencodable names the value that stops a snapshot. Only a codec that is not repeatable gets here.
+// unencodable names the value that stops a snapshot: one that was changed in place, or whose codec is not
+// repeatable.
 func unencodable(key any, err error) error {
 	return fmt.Errorf("the value of key %.100q cannot be encoded; replace or clear it: %w", fmt.Sprint(key), err)
 }

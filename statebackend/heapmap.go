@@ -1,6 +1,8 @@
 package statebackend
 
 import (
+	"github.com/RaduBerinde/btreemap"
+
 	"github.com/allocd/allocd/statebackend/internal/cow"
 	"github.com/allocd/allocd/statebackend/internal/engine"
 )
@@ -14,6 +16,8 @@ type heapMaps[K, M comparable, V any] struct {
 	codec       Codec[V]
 	copies      copier[V]
 	scratch     []byte
+	indexes     map[K]*btreemap.BTreeMap[M, V] // the entries again, of large maps that are read in order
+	walks       int                            // loops over one key's map that are under way
 }
 
 // innerBytes is the directory and the first segment header of each key's map.
@@ -23,6 +27,7 @@ func newHeapMaps[K, M comparable, V any](st *state, keys *keyCoder[K], mapKeys C
 	return &heapMaps[K, M, V]{
 		heapBase: newHeapBase[K, cow.Table[M, V]](st, keys),
 		mapKeys:  mapKeys, mapKeySizes: newCopier(mapKeys), codec: codec, copies: copies,
+		indexes: map[K]*btreemap.BTreeMap[M, V]{},
 	}
 }
 
@@ -55,6 +60,21 @@ func (t *heapMaps[K, M, V]) set(key K, mapKey M, value V) error {
 	return t.keep(key, mapKey, value)
 }
 
+// take removes a value, for the caller to change.
+func (t *heapMaps[K, M, V]) take(key K, mapKey M) (value V, ok bool, err error) {
+	stored := t.find(key, mapKey)
+	if stored == nil {
+		return value, false, nil
+	}
+	if value = *stored; t.clock.Pinned() || t.walks > 0 {
+		if value, err = t.copies.copy(value); err != nil {
+			return value, false, err
+		}
+	}
+	t.dropEntry(key, mapKey, *stored)
+	return value, true, nil
+}
+
 // keep stores a value that nobody else can change.
 func (t *heapMaps[K, M, V]) keep(key K, mapKey M, value V) (err error) {
 	inner := t.table.Modify(t.clock, key)
@@ -62,14 +82,12 @@ func (t *heapMaps[K, M, V]) keep(key K, mapKey M, value V) (err error) {
 		if stored := inner.Modify(t.clock, mapKey); stored != nil {
 			if err = t.meter.charge(t.copies.bytes(value) - t.copies.bytes(*stored)); err == nil {
 				*stored = value
+				t.indexSet(key, mapKey, value)
 			}
 			return err
 		}
 	}
-	if t.scratch, err = t.mapKeys.Append(t.scratch[:0], mapKey); err != nil {
-		return err
-	}
-	if mapKey, err = decodeSame(t.mapKeys, t.scratch, mapKey); err != nil {
+	if mapKey, err = ownKey(&t.mapKeys, &t.scratch, mapKey); err != nil {
 		return err
 	}
 	if inner == nil {
@@ -79,6 +97,7 @@ func (t *heapMaps[K, M, V]) keep(key K, mapKey M, value V) (err error) {
 	}
 	if err = t.meter.charge(t.entryBytes(mapKey, value)); err == nil {
 		inner.Insert(t.clock, mapKey, value)
+		t.indexSet(key, mapKey, value)
 	}
 	return err
 }
@@ -93,6 +112,7 @@ func (t *heapMaps[K, M, V]) remove(key K, mapKey M) error {
 
 func (t *heapMaps[K, M, V]) dropEntry(key K, mapKey M, value V) {
 	t.meter.force(-t.entryBytes(mapKey, value))
+	t.indexRemove(key, mapKey)
 	inner := t.table.Modify(t.clock, key)
 	if inner.Delete(t.clock, mapKey); inner.Len() == 0 {
 		t.drop(key, innerBytes)
@@ -106,6 +126,7 @@ func (t *heapMaps[K, M, V]) clear(key K) error {
 			bytes += t.entryBytes(mapKey, value)
 		}
 		t.drop(key, bytes)
+		t.dropIndex(key)
 		return nil
 	}
 	return t.keys.checkAbsent(key)
@@ -115,28 +136,36 @@ func all[M comparable, V any](table *cow.Table[M, V]) func(func(M, V) bool) {
 	return func(yield func(M, V) bool) { table.Each(yield) }
 }
 
-func (t *heapMaps[K, M, V]) walkCopies(inner cow.Table[M, V], visit func(M, V) error) error {
-	return walkTable(&inner, func(mapKey M, value V) error {
+// copying passes copies of the values on to a visit.
+func (t *heapMaps[K, M, V]) copying(visit func(M, V) error) func(M, V) error {
+	return func(mapKey M, value V) error {
 		value, err := t.copies.copy(value)
 		if err != nil {
 			return err
 		}
 		return visit(mapKey, value)
-	})
+	}
 }
 
-func (t *heapMaps[K, M, V]) entries(key K, visit func(M, V) error) error {
-	if inner := t.table.Find(t.clock, key); inner != nil {
-		return t.walkCopies(inner.View(), visit)
+func (t *heapMaps[K, M, V]) entries(key K, order *span[M], visit func(M, V) error) error {
+	inner := t.table.Find(t.clock, key)
+	if inner == nil {
+		return t.keys.checkAbsent(key)
 	}
-	return t.keys.checkAbsent(key)
+	t.walks++
+	defer func() { t.walks-- }()
+	if order != nil {
+		return t.walkInOrder(key, inner, order, t.copying(visit))
+	}
+	view := inner.View()
+	return walkTable(&view, t.copying(visit))
 }
 
 func (t *heapMaps[K, M, V]) each(visit func(K, M, V) error) error {
 	walk := t.freeze()
 	defer t.clock.Unpin()
 	return walk(func(key K, inner cow.Table[M, V]) error {
-		return t.walkCopies(inner, func(mapKey M, value V) error { return visit(key, mapKey, value) })
+		return walkTable(&inner, t.copying(func(mapKey M, value V) error { return visit(key, mapKey, value) }))
 	})
 }
 

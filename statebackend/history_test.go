@@ -39,7 +39,7 @@ func TestHistoryMatchesPlainMaps(t *testing.T) {
 	} {
 		for seed := range uint64(3) {
 			t.Run(fmt.Sprint(name, "/", seed), func(t *testing.T) {
-				runHistory(t, seed, 4000, backend.store(t), backend.engines...)
+				runHistory(t, seed, 5000, backend.store(t), backend.engines...)
 			})
 		}
 	}
@@ -67,7 +67,8 @@ func runHistory(t *testing.T, seed uint64, steps int, store checkpoint.Store, en
 
 const historyTTL = 700
 
-// cell names a value (whose mapKey is ""), a list or a map entry.
+// cell names a value (whose mapKey is ""), a list or a map entry. For the other kinds of state, the
+// mapKey is a number: of a window, a ranked entry or a timer.
 type cell struct {
 	kind        string
 	expires     bool
@@ -119,6 +120,10 @@ func (h *history) run(steps int) {
 			check(h.slots[h.rand.IntN(len(h.slots))].store.Expire(h.t.Context()))
 		case n < 16:
 			h.compareAll()
+		case n < 18:
+			h.drop()
+		case n < 500:
+			h.accessByNumber()
 		default:
 			h.access()
 		}
@@ -316,6 +321,7 @@ func (h *history) compareAll() {
 			for key, values := range collect(h.t, s.lists[expires].All()) {
 				found(cell{"list", expires, key, ""}, values...)
 			}
+			h.findByNumber(s.store, expires, found)
 			for key, err := range s.maps[expires].Keys() {
 				for mapKey, value := range collect(h.t, s.maps[expires].Entries(must(key, err))) {
 					found(cell{"map", expires, key, mapKey}, value)

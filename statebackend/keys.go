@@ -1,18 +1,21 @@
 package statebackend
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/allocd/allocd/statebackend/internal/archive"
+	"github.com/allocd/allocd/statebackend/internal/engine"
 )
 
 // KeyGroups is the number of groups that keys fall into, and so the most slots that an operator
-// can have. A key's group is the XXH64 of its encoding modulo KeyGroups, and group g belongs to
-// slot g*slots/KeyGroups.
+// can have. A key's group is the XXH64 of its encoding modulo KeyGroups, or for a Pair that of its
+// First, and group g belongs to slot g*slots/KeyGroups.
 const KeyGroups = archive.MaxSlots
 
 // SlotOf returns the slot, of so many, that holds a key. The source must send each event there.
@@ -20,7 +23,11 @@ func SlotOf[K comparable](codec Codec[K], key K, slots int) (int, error) {
 	if slots < 1 || slots > KeyGroups {
 		return 0, fmt.Errorf("%d slots: want 1 to %d", slots, KeyGroups)
 	}
-	encoded, err := codec.Append(nil, key)
+	route := codec.route
+	if route == nil {
+		route = codec.Append
+	}
+	encoded, err := route(nil, key)
 	return slotOfGroup(groupOf(encoded), slots), err
 }
 
@@ -38,11 +45,20 @@ func groupsOf(slot, slots int) groupRange {
 
 func (r groupRange) has(group int) bool { return group >= r.first && group < r.end }
 
+// hasRecord reports whether one of a state's records is in the range.
+func (r groupRange) hasRecord(st *archive.State, key []byte) (bool, error) {
+	group, ok := st.GroupOf(key)
+	if !ok {
+		return false, fmt.Errorf("%w: a record's key is cut short", ErrCorrupt)
+	}
+	return r.has(group), nil
+}
+
 // shared returns how many groups both ranges have.
 func (r groupRange) shared(o groupRange) int { return max(min(r.end, o.end)-max(r.first, o.first), 0) }
 
 // headerSize is the length of a record key's state id and key group.
-const headerSize = 4
+const idSize, headerSize = 2, 4
 
 func appendHeader(dst []byte, id uint16, group int) []byte {
 	return binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(dst, id), uint16(group))
@@ -50,7 +66,11 @@ func appendHeader(dst []byte, id uint16, group int) []byte {
 
 func idOfRecord(key []byte) uint16 { return binary.BigEndian.Uint16(key) }
 
-func groupOfRecord(key []byte) int { return int(binary.BigEndian.Uint16(key[2:])) }
+// spanOfState has all of a state's records: no key group or time begins with so many bytes of 0xff.
+func spanOfState(id uint16) engine.Span {
+	prefix := binary.BigEndian.AppendUint16(nil, id)
+	return engine.Span{Lower: prefix, Upper: slices.Concat(prefix, bytes.Repeat([]byte{0xff}, timeSize))}
+}
 
 // keyCoder builds the record keys of one state. A record's key is the same in Pebble and in a
 // portable checkpoint: the state's id and the key's group in two bytes each, the key after its
@@ -60,6 +80,7 @@ type keyCoder[K comparable] struct {
 	id           uint16
 	codec        Codec[K]
 	key, scratch []byte
+	group        int // of the latest key
 }
 
 // fork returns a coder for another goroutine.
@@ -69,28 +90,32 @@ func (c *keyCoder[K]) fork() *keyCoder[K] {
 
 // encode returns the record key, which is good until the next call.
 func (c *keyCoder[K]) encode(key K) (_ []byte, err error) {
-	if c.scratch, err = c.codec.Append(c.scratch[:0], key); err != nil {
+	c.scratch, err = c.codec.Append(c.scratch[:0], key)
+	routed := c.scratch
+	if c.codec.route != nil && err == nil {
+		c.key, err = c.codec.route(c.key[:0], key)
+		routed = c.key
+	}
+	if err != nil {
 		return nil, fmt.Errorf("encode the key: %w", err)
 	}
-	c.key = archive.AppendField(appendHeader(c.key[:0], c.id, groupOf(c.scratch)), c.scratch)
+	c.group = groupOf(routed)
+	c.key = archive.AppendField(appendHeader(c.key[:0], c.id, c.group), c.scratch)
 	return c.key, nil
 }
 
 // encodeChecked is encode for a key that comes from the user. It refuses another slot's, which would
 // read as absent and be lost at the next restore, and one that its codec cannot tell from others.
-func (c *keyCoder[K]) encodeChecked(key K) (_ []byte, err error) {
-	if c.scratch, err = c.codec.Append(c.scratch[:0], key); err != nil {
-		return nil, fmt.Errorf("encode the key: %w", err)
+func (c *keyCoder[K]) encodeChecked(key K) ([]byte, error) {
+	record, err := c.encode(key)
+	switch {
+	case err != nil:
+	case !c.store.groups.has(c.group):
+		err = c.store.errWrongSlot(c.group)
+	case !c.codec.exact:
+		_, err = decodeSame(&c.codec, c.scratch, key)
 	}
-	group := groupOf(c.scratch)
-	if !c.store.groups.has(group) {
-		return nil, c.store.errWrongSlot(group)
-	}
-	if !c.codec.exact {
-		_, err = decodeSame(c.codec, c.scratch, key)
-	}
-	c.key = archive.AppendField(appendHeader(c.key[:0], c.id, group), c.scratch)
-	return c.key, err
+	return record, err
 }
 
 func (s *Store) errWrongSlot(group int) error {
@@ -111,12 +136,20 @@ func (c *keyCoder[K]) checkNew(key K) (K, error) {
 	if _, err := c.encodeChecked(key); err != nil {
 		return key, err
 	}
-	return decodeSame(c.codec, c.scratch, key)
+	return decodeSame(&c.codec, c.scratch, key)
+}
+
+// ownKey checks a map key that is new, and returns the copy to keep.
+func ownKey[M comparable](codec *Codec[M], scratch *[]byte, mapKey M) (_ M, err error) {
+	if *scratch, err = codec.Append((*scratch)[:0], mapKey); err != nil {
+		return mapKey, err
+	}
+	return decodeSame(codec, *scratch, mapKey)
 }
 
 // decodeSame returns key as decoded from its encoding. The copy lets go of any larger string that
 // key was cut from, and proves that a restore will find the key again.
-func decodeSame[K comparable](codec Codec[K], encoded []byte, key K) (K, error) {
+func decodeSame[K comparable](codec *Codec[K], encoded []byte, key K) (K, error) {
 	decoded, err := codec.Decode(encoded)
 	if err == nil && decoded != key {
 		err = errors.New("it decodes as another key")

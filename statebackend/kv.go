@@ -106,6 +106,9 @@ func (t *kvValues[K, V]) set(key K, value V) error {
 	return t.write(record, value)
 }
 
+func (t *kvValues[K, V]) take(key K) (V, bool, error) { return t.get(key) }
+func (t *kvValues[K, V]) keep(key K, value V) error   { return t.set(key, value) }
+
 func (t *kvValues[K, V]) clear(key K) error {
 	record, err := t.keys.encodeChecked(key)
 	if err != nil {

@@ -1,43 +1,33 @@
 package statebackend
 
-import "cmp"
+import (
+	"bytes"
+	"cmp"
+	"slices"
+
+	"github.com/allocd/allocd/statebackend/internal/engine"
+)
 
 // kvMaps keeps each map entry as a record of its own.
-//
-// A scan steps over every deleted entry until a compaction drops it, so a map that churns, such as a
-// sliding window, would get slower with each event. For the small ones that do, churned remembers
-// which records may exist, and those are looked up one by one instead.
 type kvMaps[K, M comparable, V any] struct {
 	kvTable[K, V]
 	mapKeys Codec[M]
 	record  []byte
-
-	churned      map[string]recordSet // by the records' prefix
-	churnedBytes int
 }
 
-type recordSet map[string]struct{}
-
-const (
-	maxChurnedEntries = 256
-	maxChurnedBytes   = 1 << 20
-	// A lookup costs about as much as this many steps of a scan.
-	stepsPerLookup = 8
-)
-
-// recordOf returns the key of an entry's record, and the part of it that the map's entries share.
-func (t *kvMaps[K, M, V]) recordOf(key K, mapKey M) (record, prefix []byte, err error) {
-	if prefix, err = t.keys.encodeChecked(key); err == nil {
+func (t *kvMaps[K, M, V]) recordOf(key K, mapKey M) ([]byte, error) {
+	prefix, err := t.keys.encodeChecked(key)
+	if err == nil {
 		t.record, err = t.mapKeys.Append(append(t.record[:0], prefix...), mapKey)
 	}
 	if err == nil && !t.mapKeys.exact {
-		_, err = decodeSame(t.mapKeys, t.record[len(prefix):], mapKey)
+		_, err = decodeSame(&t.mapKeys, t.record[len(prefix):], mapKey)
 	}
-	return t.record, prefix, err
+	return t.record, err
 }
 
 func (t *kvMaps[K, M, V]) get(key K, mapKey M) (value V, ok bool, err error) {
-	record, _, err := t.recordOf(key, mapKey)
+	record, err := t.recordOf(key, mapKey)
 	if err != nil {
 		return value, false, err
 	}
@@ -45,24 +35,24 @@ func (t *kvMaps[K, M, V]) get(key K, mapKey M) (value V, ok bool, err error) {
 }
 
 func (t *kvMaps[K, M, V]) prefetch(key K, mapKey M) {
-	if record, _, err := t.recordOf(key, mapKey); err == nil {
+	if record, err := t.recordOf(key, mapKey); err == nil {
 		t.db.Prefetch(record)
 	}
 }
 
 func (t *kvMaps[K, M, V]) set(key K, mapKey M, value V) error {
-	record, prefix, err := t.recordOf(key, mapKey)
+	record, err := t.recordOf(key, mapKey)
 	if err != nil {
 		return err
-	}
-	if set := t.churned[string(prefix)]; set != nil {
-		t.remember(prefix, set, record)
 	}
 	return t.write(record, value)
 }
 
+func (t *kvMaps[K, M, V]) take(key K, mapKey M) (V, bool, error) { return t.get(key, mapKey) }
+func (t *kvMaps[K, M, V]) keep(key K, mapKey M, value V) error   { return t.set(key, mapKey, value) }
+
 func (t *kvMaps[K, M, V]) remove(key K, mapKey M) error {
-	record, _, err := t.recordOf(key, mapKey)
+	record, err := t.recordOf(key, mapKey)
 	if err != nil {
 		return err
 	}
@@ -71,11 +61,11 @@ func (t *kvMaps[K, M, V]) remove(key K, mapKey M) error {
 
 // clear deletes entry by entry. Range deletions slow every later read once there are many.
 func (t *kvMaps[K, M, V]) clear(key K) error {
-	return t.walk(key, func(record, _, _ []byte) error { return t.kv.Delete(record) })
+	return t.walk(key, nil, func(record, _, _ []byte) error { return t.kv.Delete(record) })
 }
 
-func (t *kvMaps[K, M, V]) entries(key K, visit func(M, V) error) error {
-	return t.walk(key, func(_, encodedKey, encodedValue []byte) error {
+func (t *kvMaps[K, M, V]) entries(key K, order *span[M], visit func(M, V) error) error {
+	return t.walk(key, order, func(_, encodedKey, encodedValue []byte) error {
 		mapKey, keyErr := t.mapKeys.Decode(encodedKey)
 		value, valueErr := t.codec.Decode(encodedValue)
 		if err := cmp.Or(keyErr, valueErr); err != nil {
@@ -86,79 +76,60 @@ func (t *kvMaps[K, M, V]) entries(key K, visit func(M, V) error) error {
 }
 
 // walk visits the records of a key's map, as they were when it began.
-func (t *kvMaps[K, M, V]) walk(key K, visit func(record, mapKey, value []byte) error) error {
-	encoded, err := t.keys.encodeChecked(key)
+func (t *kvMaps[K, M, V]) walk(key K, order *span[M], visit func(record, mapKey, value []byte) error) error {
+	prefix, err := t.keys.encodeChecked(key)
 	if err != nil {
 		return err
 	}
-	prefix := string(encoded)
-	if set := t.churned[prefix]; set != nil {
-		return t.walkChurned(prefix, set, visit)
+	spans := []engine.Span{{Lower: bytes.Clone(prefix), Upper: engine.PrefixEnd(prefix)}}
+	if order != nil {
+		if spans, err = t.spansOf(spans[0], order); err != nil {
+			return err
+		}
 	}
-	visited := 0
-	scanErr := t.kv.Scan(encoded, nil, func(record, value []byte) bool {
-		visited++
+	rangeErr := t.db.Range(spans, order != nil && order.descending, func(record, value []byte) bool {
 		err = visit(record, record[len(prefix):], value)
 		return err == nil
 	})
-	if scanErr == nil && t.keys.store.readable() == nil && t.db.Skipped() > stepsPerLookup*(visited+8) {
-		scanErr = t.learn([]byte(prefix))
-	}
-	return cmp.Or(err, scanErr)
+	return cmp.Or(err, rangeErr)
 }
 
-func (t *kvMaps[K, M, V]) walkChurned(prefix string, set recordSet, visit func(record, mapKey, value []byte) error) error {
-	var found recordLog
-	for record := range set {
-		value, ok, err := t.kv.Get([]byte(record))
+// spansOf returns the parts of a whole map's records that have a span of its keys, in the order of the
+// walk. Negative numbers are stored as their two's complement, so they lie after all the others.
+func (t *kvMaps[K, M, V]) spansOf(whole engine.Span, order *span[M]) ([]engine.Span, error) {
+	prefix, spans := whole.Lower, []engine.Span{whole}
+	if t.mapKeys.signed {
+		negative := slices.Concat(prefix, []byte{signBit})
+		spans = []engine.Span{{Lower: negative, Upper: whole.Upper}, {Lower: prefix, Upper: negative}}
+	}
+	// The bounds cut the list down to spans[first:last+1].
+	first, last := 0, len(spans)-1
+	for _, b := range []*Bound[M]{order.lower, order.upper} {
+		if b == nil {
+			continue
+		}
+		edge, err := t.mapKeys.Append(bytes.Clone(prefix), b.key)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if ok {
-			found.add([]byte(record), value)
+		in := len(spans) - 1
+		if t.mapKeys.signed && edge[len(prefix)] >= signBit {
+			in = 0
+		}
+		if b.upper == b.inclusive { // the edge comes right after the key
+			edge = append(edge, 0)
+		}
+		if b.upper {
+			spans[in].Upper, last = edge, in
 		} else {
-			delete(set, record)
-			t.churnedBytes -= rememberedBytes(len(record))
+			spans[in].Lower, first = edge, in
 		}
 	}
-	return found.each(func(record, value []byte) error { return visit(record, record[len(prefix):], value) })
-}
-
-func (t *kvMaps[K, M, V]) learn(prefix []byte) error {
-	set := recordSet{}
-	t.churned[string(prefix)] = set
-	t.churnedBytes += 4 * rememberedBytes(len(prefix))
-	err := t.kv.Scan(prefix, nil, func(record, _ []byte) bool { return t.remember(prefix, set, record) })
-	if err != nil || t.churnedBytes > maxChurnedBytes {
-		t.forgetAll()
+	if spans = slices.DeleteFunc(spans[first:last+1], engine.Span.IsEmpty); order.descending {
+		slices.Reverse(spans)
 	}
-	return err
+	return spans, nil
 }
-
-// remember adds a record to its map's set, or forgets that set and reports false.
-func (t *kvMaps[K, M, V]) remember(prefix []byte, set recordSet, record []byte) bool {
-	if _, known := set[string(record)]; known {
-		return true
-	}
-	t.churnedBytes += rememberedBytes(len(record))
-	switch {
-	case t.churnedBytes > maxChurnedBytes:
-		t.forgetAll()
-	case len(set) == maxChurnedEntries:
-		delete(t.churned, string(prefix)) // its bytes count until the next forgetAll
-	default:
-		set[string(record)] = struct{}{}
-		return true
-	}
-	return false
-}
-
-func (t *kvMaps[K, M, V]) forgetAll() {
-	clear(t.churned)
-	t.churnedBytes = 0
-}
-
-func rememberedBytes(length int) int { return length + 48 }
 
 func (t *kvMaps[K, M, V]) each(visit func(K, M, V) error) error {
 	return t.scan(t.kv, t.keys.prefix(), nil, func(record []byte, value V) error {

@@ -9,10 +9,10 @@ import (
 
 // List is a state with a list for each key. A list that is empty does not exist.
 type List[K comparable, V any] struct {
-	store *Store
-	name  string
-	table listTable[K, V]
-	guard guard[V]
+	state     *state
+	canonical canonical[K]
+	table     listTable[K, V]
+	guard     guard[V]
 }
 
 // listTable is a list state on one engine. Its values are never empty.
@@ -25,7 +25,7 @@ type listTable[K comparable, V any] interface {
 func NewList[K comparable, V any](s *Store, name string, keys Codec[K], values Codec[V], opts ...Option) (*List[K, V], error) {
 	want := archive.State{Name: name, Kind: "list", Key: keys.Name, Value: values.Name}
 	return openState(s, want, opts, codingOf(keys, values), func(st *state) *List[K, V] {
-		l := &List[K, V]{store: s, name: name, guard: newGuard(values)}
+		l := &List[K, V]{state: st, canonical: keys.canonical, guard: newGuard(values)}
 		coder, copies := &keyCoder[K]{store: s, id: st.ID, codec: keys}, newCopier(values)
 		if st.expiry != nil {
 			table, sweep := newListTable(st, coder, stampedCodec(values), stampedCopier(copies))
@@ -86,36 +86,36 @@ func listCodec[V any](element Codec[V]) Codec[[]V] {
 
 // Append adds values to the end of the key's list, without reading it.
 func (l *List[K, V]) Append(key K, values ...V) error {
-	if err := cmp.Or(l.store.writable(), l.guard.check(values...)); err != nil || len(values) == 0 {
-		return inState(l.name, err)
+	if err := cmp.Or(l.state.writable(), l.guard.check(values...)); err != nil || len(values) == 0 {
+		return inState(l.state.Name, err)
 	}
-	return inState(l.name, l.table.add(key, values))
+	return inState(l.state.Name, l.table.add(l.canonical.of(key), values))
 }
 
 // Get returns the key's list, or nil.
 func (l *List[K, V]) Get(key K) (values []V, err error) {
-	if err = l.store.readable(); err == nil {
-		values, _, err = l.table.get(key)
+	if err = l.state.readable(); err == nil {
+		values, _, err = l.table.get(l.canonical.of(key))
 	}
-	return values, inState(l.name, err)
+	return values, inState(l.state.Name, err)
 }
 
 // Prefetch announces a Get, as Value.Prefetch does. Append needs none.
 func (l *List[K, V]) Prefetch(key K) {
-	if l.store.db != nil {
-		l.table.prefetch(key)
+	if l.state.store.db != nil {
+		l.table.prefetch(l.canonical.of(key))
 	}
 }
 
 // Set replaces the key's list.
 func (l *List[K, V]) Set(key K, values []V) error {
-	if err := cmp.Or(l.store.writable(), l.guard.check(values...)); err != nil {
-		return inState(l.name, err)
+	if err := cmp.Or(l.state.writable(), l.guard.check(values...)); err != nil {
+		return inState(l.state.Name, err)
 	}
 	if len(values) == 0 {
-		return inState(l.name, l.table.clear(key))
+		return inState(l.state.Name, l.table.clear(l.canonical.of(key)))
 	}
-	return inState(l.name, l.table.set(key, values))
+	return inState(l.state.Name, l.table.set(l.canonical.of(key), values))
 }
 
 // Clear empties the key's list.
@@ -123,7 +123,7 @@ func (l *List[K, V]) Clear(key K) error { return l.Set(key, nil) }
 
 // All yields every key with its list.
 func (l *List[K, V]) All() iter.Seq2[Entry[K, []V], error] {
-	return iterate(l.store, l.name, func(visit func(Entry[K, []V]) error) error {
+	return iterate(l.state, func(visit func(Entry[K, []V]) error) error {
 		return l.table.each(func(key K, values []V) error { return visit(Entry[K, []V]{key, values}) })
 	})
 }

@@ -12,7 +12,7 @@ import (
 type guard[V any] func(V) error
 
 func newGuard[V any](codec Codec[V]) guard[V] {
-	if codec.exact {
+	if codec.exact || codec.trusted {
 		return nil
 	}
 	var encoded []byte

@@ -254,7 +254,10 @@ func (r *restorer) loadRecords(ctx context.Context, part *archive.Manifest) erro
 	allowance := map[*state]int64{}
 	for _, described := range part.States {
 		st, err := r.register(described)
-		if err != nil {
+		if errors.Is(err, ErrMismatch) {
+			return fmt.Errorf("state %q: %w in slot %d than in an earlier one; start with %d Slots again, and Drop it wherever it has the old type",
+				described.Name, ErrMismatch, part.Slot, part.Slots)
+		} else if err != nil {
 			return inState(described.Name, err)
 		}
 		if st.Types != described.Types {
@@ -267,13 +270,13 @@ func (r *restorer) loadRecords(ctx context.Context, part *archive.Manifest) erro
 	}
 	var record []byte
 	take := func(key, value []byte) error {
-		if len(key) < headerSize || states[idOfRecord(key)] == nil {
+		if len(key) < idSize || states[idOfRecord(key)] == nil {
 			return fmt.Errorf("%w: a record belongs to no state", ErrCorrupt)
 		}
-		if !r.groups.has(groupOfRecord(key)) {
-			return nil
-		}
 		st := states[idOfRecord(key)]
+		if mine, err := r.groups.hasRecord(&st.State, key); !mine {
+			return err
+		}
 		record = append(binary.BigEndian.AppendUint16(record[:0], st.ID), key[2:]...)
 		if r.db != nil {
 			return r.db.Set(record, value)
@@ -291,11 +294,15 @@ func (r *restorer) loadRecords(ctx context.Context, part *archive.Manifest) erro
 	return errOtherEngine(part)
 }
 
-// readNative yields this slot's records from a part in the engine's own form.
+// readNative yields this slot's records, and perhaps others, from a part in the engine's own form.
 func (r *restorer) readNative(ctx context.Context, part *archive.Manifest, take func(key, value []byte) error) error {
 	var spans []engine.Span
 	for _, st := range part.States {
-		spans = append(spans, engine.Span{Lower: appendHeader(nil, st.ID, r.groups.first), Upper: appendHeader(nil, st.ID, r.groups.end)})
+		span := engine.Span{Lower: appendHeader(nil, st.ID, r.groups.first), Upper: appendHeader(nil, st.ID, r.groups.end)}
+		if st.Kind == archive.Timers { // which do not lie by group
+			span = spanOfState(st.ID)
+		}
+		spans = append(spans, span)
 	}
 	scratch := r.workspace.Scratch()
 	err := r.gather(ctx, scratch, part.Files)

@@ -79,8 +79,8 @@ func TestOpenNeverStartsEmptyOrOlderByMistake(t *testing.T) {
 	unknown.RestoreID = 9
 	refused(t, errOf(sb.Open(t.Context(), unknown)), sb.ErrNoCheckpoint, "checkpoint 9")
 
-	writeObject(store, second, bytes.Replace(readObject(store, second), []byte(`"version":2`), []byte(`"version":3`), 1))
-	refused(t, errOf(sb.Open(t.Context(), config)), nil, "format version 3", "upgrade")
+	writeObject(store, second, bytes.Replace(readObject(store, second), []byte(`"version":3`), []byte(`"version":4`), 1))
+	refused(t, errOf(sb.Open(t.Context(), config)), nil, "format version 4", "upgrade")
 	if problem := must(sb.InspectCheckpoint(t.Context(), store, "default", "default", 2)).Problem; !strings.Contains(problem, "version 3") {
 		t.Fatalf("the problem is %q", problem)
 	}

@@ -16,7 +16,7 @@ type schema struct {
 const schemaKey = "\x00\x00schema"
 
 func (s *Store) saveSchema() error {
-	if s.db == nil || s.config.Checkpoints != nil {
+	if !s.isOnlyCopy() {
 		return nil
 	}
 	data, err := archive.Seal(schema{s.config.Slot, s.config.Slots, s.describeStates()})

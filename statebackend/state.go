@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/allocd/allocd/statebackend/internal/archive"
@@ -30,15 +31,67 @@ type options struct {
 // still goes into each checkpoint.
 type state struct {
 	archive.State
-	meter meter
+	store   *Store
+	meter   meter
+	dropped bool
 
 	// A heap store holds a restored state's records until it is opened and its types are known.
 	dormant recordLog
 
 	// These are set once the state is open.
-	handle any // the *Value, *List or *Map
+	handle any // the *Value, *List, *Map or *Timers
 	heap   heapTable
-	expiry *expiry // nil without a TTL
+	hot    borrowed // nil for lists and timers
+	expiry *expiry  // nil without a TTL
+}
+
+func (st *state) readable() error {
+	if st.dropped {
+		return ErrDropped
+	}
+	return st.store.readable()
+}
+
+// writable is small enough to be inlined into every write.
+func (st *state) writable() error {
+	if s := st.store; st.dropped || s.closed || s.lost != nil || s.config.ReadOnly {
+		return st.whyNotWritable()
+	}
+	return nil
+}
+
+func (st *state) whyNotWritable() error {
+	if st.dropped {
+		return ErrDropped
+	}
+	return st.store.writable()
+}
+
+// free gives back the state's memory.
+func (st *state) free() {
+	if st.hot != nil {
+		st.hot.discard()
+	}
+	st.meter.force(-st.meter.bytes)
+}
+
+// Drop deletes a state, open or not, if there is one of that name. Later checkpoints lack it, calls on its
+// handles give ErrDropped, and the name is free for a state of any type. Every slot must drop it.
+func (s *Store) Drop(name string) error {
+	i := slices.IndexFunc(s.states, func(st *state) bool { return st.Name == name })
+	if err := s.writable(); err != nil || i < 0 {
+		return inState(name, err)
+	}
+	st := s.states[i]
+	// The records go before the name does, so that a crash leaves none for the id's next owner.
+	if s.db != nil {
+		if err := s.db.DeleteSpan(spanOfState(st.ID)); err != nil {
+			return inState(name, err)
+		}
+	}
+	st.free()
+	st.dropped, s.states = true, slices.Delete(s.states, i, i+1)
+	return inState(name, s.saveSchema())
 }
 
 // heapTable is what a store needs of a typed table on the heap.
@@ -49,7 +102,9 @@ type heapTable interface {
 
 func describe(st archive.State) string {
 	text := fmt.Sprintf("%s[%s, %s]", st.Kind, st.Key, st.Value)
-	if st.MapKey != "" {
+	if st.Kind == archive.Timers {
+		text = fmt.Sprintf("%s[%s]", st.Kind, st.Key)
+	} else if st.MapKey != "" {
 		text = fmt.Sprintf("%s[%s, %s, %s]", st.Kind, st.Key, st.MapKey, st.Value)
 	}
 	if st.TTL {
@@ -70,8 +125,12 @@ func (s *Store) describeStates() []archive.State {
 // adopt takes over the states of an engine's files, with their ids.
 func (s *Store) adopt(states []archive.State) {
 	for _, described := range states {
-		s.states = append(s.states, &state{State: described, meter: meter{store: s}})
+		s.states = append(s.states, s.newState(described))
 	}
+}
+
+func (s *Store) newState(described archive.State) *state {
+	return &state{State: described, store: s, meter: meter{store: s}}
 }
 
 // register returns the state of want's name, which it adds if it is new.
@@ -81,16 +140,21 @@ func (s *Store) register(want archive.State) (*state, error) {
 			continue
 		}
 		if st.Kind != want.Kind || st.Key != want.Key || st.MapKey != want.MapKey || st.Value != want.Value || st.TTL != want.TTL {
-			return nil, fmt.Errorf("%w: it is %s, not %s; open it as it is, or use a new name", ErrMismatch, describe(st.State), describe(want))
+			return nil, fmt.Errorf("%w: it is %s, not %s; open it as it is, use a new name, or Drop it", ErrMismatch, describe(st.State), describe(want))
 		}
 		return st, nil
 	}
 	if len(s.states) == math.MaxUint16 {
 		return nil, fmt.Errorf("a store holds at most %d states", math.MaxUint16)
 	}
-	want.ID = uint16(len(s.states) + 1)
-	s.adopt([]archive.State{want})
-	return s.states[len(s.states)-1], s.saveSchema()
+	// The states are in the order of their ids, and the first free one is taken.
+	i := 0
+	for i < len(s.states) && int(s.states[i].ID) == i+1 {
+		i++
+	}
+	want.ID = uint16(i + 1)
+	s.states = slices.Insert(s.states, i, s.newState(want))
+	return s.states[i], s.saveSchema()
 }
 
 // openState returns a state's handle, which build makes the first time.
@@ -132,7 +196,7 @@ func openState[H any](s *Store, want archive.State, opts []Option, c coding, bui
 	}
 	built := build(st)
 	if err := st.wake(); err != nil {
-		st.heap, st.expiry = nil, nil
+		st.heap, st.hot, st.expiry = nil, nil, nil
 		return handle, err
 	}
 	if st.handle, st.Types = built, want.Types; changed {
@@ -192,20 +256,20 @@ func inState(name string, err error) error {
 var errStopped = errors.New("stopped")
 
 // iterate turns a walk into a sequence, which ends after its first error.
-func iterate[T any](s *Store, name string, walk func(visit func(T) error) error) iter.Seq2[T, error] {
+func iterate[T any](st *state, walk func(visit func(T) error) error) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		err := s.readable()
+		err := st.readable()
 		if err == nil {
 			err = walk(func(item T) error {
 				if !yield(item, nil) {
 					return errStopped
 				}
-				return s.readable()
+				return st.readable()
 			})
 		}
 		if err != nil && !errors.Is(err, errStopped) {
-			var none T
-			yield(none, inState(name, err))
+			var zero T
+			yield(zero, inState(st.Name, err))
 		}
 	}
 }

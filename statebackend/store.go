@@ -22,6 +22,7 @@ type Store struct {
 	lost   <-chan struct{} // nil without a lease
 	closed bool
 	states []*state
+	hot    hotList
 
 	workspace engine.Workspace // nil on the heap
 	db        engine.DB        // nil on the heap; changes only under mu
@@ -132,7 +133,7 @@ func (s *Store) setDB(db engine.DB) {
 // It waits for Config.CloseTimeout, and returns within 10 s after that even if a disk hangs. Its error
 // says if the last checkpoint was abandoned, or failed without anyone having waited for it.
 func (s *Store) Close() error {
-	save := s.db != nil && s.config.Checkpoints == nil
+	save := s.isOnlyCopy()
 	if err := s.leaseErr(); save && err != nil {
 		return errors.Join(fmt.Errorf("recent writes were not saved in %s: %w", s.config.Dir, err), s.close(false))
 	}
@@ -178,7 +179,7 @@ func (s *Store) within(timeout time.Duration, call func() error) error {
 // dropState lets go of all working state. It returns the DB, if any, for the caller to close.
 func (s *Store) dropState() engine.DB {
 	for _, st := range s.states {
-		st.meter.force(-st.meter.bytes)
+		st.free()
 	}
 	db := s.db
 	s.states = nil
@@ -193,15 +194,10 @@ func (s *Store) readable() error {
 	return nil
 }
 
-// writable is small enough to be inlined into every write.
-func (s *Store) writable() error {
-	if s.closed || s.lost != nil || s.config.ReadOnly {
-		return s.whyNotWritable()
-	}
-	return nil
-}
+// isOnlyCopy reports whether the engine's files are all that is kept of the state.
+func (s *Store) isOnlyCopy() bool { return s.db != nil && s.config.Checkpoints == nil }
 
-func (s *Store) whyNotWritable() error {
+func (s *Store) writable() error {
 	switch {
 	case s.closed:
 		return ErrClosed

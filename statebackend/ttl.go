@@ -22,6 +22,9 @@ func (s *Store) Expire(ctx context.Context) error {
 	if err := s.writable(); err != nil {
 		return err
 	}
+	if err := s.putBackHot(); err != nil { // where the sweep finds them
+		return err
+	}
 	for _, st := range s.states {
 		if e := st.expiry; e != nil {
 			// A pass that is under way has left entries behind that may have expired since.
@@ -118,6 +121,36 @@ func stampedCopier[V any](inner copier[V]) (c copier[stamped[V]]) {
 		c.size = func(v stamped[V]) int { return inner.size(v.value) }
 	}
 	return c
+}
+
+func stampedGuard[V any](inner guard[V]) guard[stamped[V]] {
+	if inner == nil {
+		return nil
+	}
+	return func(v stamped[V]) error { return inner(v.value) }
+}
+
+// expiringModifier counts a change that ends well as a write.
+func expiringModifier[K, M comparable, V any](e *expiry, modify modifier[K, M, stamped[V]]) modifier[K, M, V] {
+	return func(key K, mapKey M, change func(*V) error) error {
+		now, err := e.stamp()
+		if err != nil {
+			return err
+		}
+		return modify(key, mapKey, func(stored *stamped[V]) error {
+			v := stored
+			if v.written <= now-int64(e.ttl) {
+				v = new(stamped[V])
+			}
+			if err := change(&v.value); err != nil {
+				return err
+			}
+			if v.written = now; v != stored {
+				*stored = *v
+			}
+			return nil
+		})
+	}
 }
 
 // unstamp turns the result of a get into that of a get without a TTL.
@@ -228,8 +261,8 @@ func (t expiringMaps[K, M, V]) set(key K, mapKey M, value V) error {
 	return t.mapTable.set(key, mapKey, stamped[V]{value, now})
 }
 
-func (t expiringMaps[K, M, V]) entries(key K, visit func(M, V) error) error {
-	return t.mapTable.entries(key, visitLive(t.cutoff(), visit))
+func (t expiringMaps[K, M, V]) entries(key K, order *span[M], visit func(M, V) error) error {
+	return t.mapTable.entries(key, order, visitLive(t.cutoff(), visit))
 }
 
 func (t expiringMaps[K, M, V]) each(visit func(K, M, V) error) error {

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"hash/maphash"
 	"slices"
+
+	"github.com/allocd/allocd/statebackend/internal/engine"
 )
 
 const (
@@ -74,6 +76,17 @@ func (c *cache) bypass(s *shard, hash uint32, key []byte, err error) error {
 		e.setFlags(unknown)
 	}
 	return err
+}
+
+// forget drops the entries within a span, written or not.
+func (c *cache) forget(span engine.Span) {
+	for i := range c.shards {
+		for e := range c.shards[i].entries() {
+			if span.Has(e.key()) {
+				e.setFlags(unknown)
+			}
+		}
+	}
 }
 
 func (c *cache) Scan(prefix, from []byte, yield func(key, value []byte) bool) error {
@@ -188,6 +201,7 @@ func (c *cache) commit(entries []entry) error {
 			_ = batch.Delete(e.key(), nil)
 		} else {
 			_ = batch.Set(e.key(), e.value(), nil)
+			c.db.gaps.fill(e.key())
 		}
 		c.db.ahead.learn(e.key(), e.value(), !e.is(absent))
 		e.setFlags(e.flags() &^ dirty)

@@ -32,13 +32,14 @@ type db struct {
 	memory  *share
 	cache   *cache
 	ahead   ahead
+	gaps    gaps
 	initial func() // releases the tables that the store started on
 	// stamp, if not nil, adds to each batch that a journal could not simply repeat. See durable.
 	stamp func(*pebble.Batch)
 
 	value        []byte
 	iterators    map[*pebble.Iterator]struct{}
-	skipped      int
+	charged      int64
 	unpaced      int64 // bytes written since pace last looked
 	maxSublevels int
 
@@ -50,8 +51,13 @@ type db struct {
 }
 
 func (d *db) Cached() engine.KV { return d.cache }
-func (d *db) Skipped() int      { return d.skipped }
 func (d *db) Size() int64       { return d.size.Load() }
+
+func (d *db) Charge(bytes int64) bool {
+	d.charged += bytes
+	d.memory.used.Add(bytes)
+	return d.charged > d.memory.decodedBytes()
+}
 
 func (d *db) Get(key []byte) ([]byte, bool, error) {
 	if err := d.health.err(); err != nil {
@@ -78,6 +84,7 @@ func (d *db) Set(key, value []byte) error {
 		return err
 	}
 	d.ahead.learn(key, value, true)
+	d.gaps.fill(key)
 	return d.health.check(d.pebble.Set(key, value, pebble.NoSync))
 }
 
@@ -86,6 +93,7 @@ func (d *db) Append(key, suffix []byte) error {
 		return err
 	}
 	d.ahead.extend(key, suffix)
+	d.gaps.fill(key)
 	batch := d.pebble.NewBatch()
 	defer batch.Close()
 	_ = batch.Merge(key, suffix, nil) // fails only on an indexed batch
@@ -105,6 +113,19 @@ func (d *db) Delete(key []byte) error {
 	}
 	d.ahead.learn(key, nil, false)
 	return d.health.check(d.pebble.Delete(key, pebble.NoSync))
+}
+
+func (d *db) DeleteSpan(span engine.Span) error {
+	if err := d.makeRoom(1, len(span.Lower)+len(span.Upper)); err != nil {
+		return err
+	}
+	d.cache.forget(span)
+	for key := range d.ahead.fetches {
+		if span.Has([]byte(key)) {
+			d.ahead.learn([]byte(key), nil, false)
+		}
+	}
+	return d.health.check(d.pebble.DeleteRange(span.Lower, span.Upper, pebble.NoSync))
 }
 
 func checkSize(bytes int) error {
@@ -172,24 +193,18 @@ func (d *db) whileOpen(call func() error) error {
 	}
 }
 
-// prefixEnd returns the first key after all that have a prefix, or nil if there is none.
-func prefixEnd(prefix []byte) []byte {
-	for i := len(prefix) - 1; i >= 0; i-- {
-		if prefix[i] != 0xff {
-			return append(prefix[:i:i], prefix[i]+1)
-		}
-	}
-	return nil
-}
-
 func (d *db) Scan(prefix, from []byte, yield func(key, value []byte) bool) error {
 	if bytes.Compare(from, prefix) < 0 {
 		from = prefix
 	}
-	return d.scan(&pebble.IterOptions{LowerBound: from, UpperBound: prefixEnd(prefix)}, yield)
+	return d.scan(&pebble.IterOptions{LowerBound: from, UpperBound: engine.PrefixEnd(prefix)}, yield)
 }
 
-func (d *db) scan(bounds *pebble.IterOptions, yield func(key, value []byte) bool) (err error) {
+func (d *db) scan(bounds *pebble.IterOptions, yield func(key, value []byte) bool) error {
+	return d.iterate(bounds, func(it *pebble.Iterator) error { return walk(it, yield) })
+}
+
+func (d *db) iterate(bounds *pebble.IterOptions, use func(*pebble.Iterator) error) (err error) {
 	if err := d.health.err(); err != nil {
 		return err
 	}
@@ -197,17 +212,15 @@ func (d *db) scan(bounds *pebble.IterOptions, yield func(key, value []byte) bool
 	if err != nil {
 		return d.health.check(err)
 	}
-	// Close takes the iterator over if yield closes the store.
+	// Close takes the iterator over if use closes the store.
 	d.iterators[it] = struct{}{}
 	defer func() {
 		if _, open := d.iterators[it]; open {
 			delete(d.iterators, it)
-			stats := it.Stats()
-			d.skipped = stats.ForwardStepCount[pebble.InternalIterCall] - stats.ForwardStepCount[pebble.InterfaceCall]
 			err = d.health.check(cmp.Or(err, it.Close()))
 		}
 	}()
-	return walk(it, yield)
+	return use(it)
 }
 
 func walk(it *pebble.Iterator, yield func(key, value []byte) bool) error {

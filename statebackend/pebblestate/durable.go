@@ -154,6 +154,8 @@ func (d *durable) apply(op operation, key, value []byte) error {
 		return d.db.Set(key, value)
 	case opDelete:
 		return d.db.Delete(key)
+	case opDeleteSpan:
+		return d.db.DeleteSpan(engine.Span{Lower: key, Upper: value})
 	case opAppend:
 		return d.db.Append(key, value)
 	}
@@ -214,6 +216,15 @@ func (d *durable) Set(key, value []byte) error     { return d.write(opSet, key, 
 func (d *durable) Delete(key []byte) error         { return d.write(opDelete, key, nil) }
 func (d *durable) Append(key, suffix []byte) error { return d.write(opAppend, key, suffix) }
 func (d *durable) Cached() engine.KV               { return durableCache{d.cache, d} }
+
+// DeleteSpan ends the journal. A replay must repeat it, to undo the cached writes before it, and would
+// then undo later writes that it does not repeat.
+func (d *durable) DeleteSpan(span engine.Span) error {
+	if err := d.write(opDeleteSpan, span.Lower, span.Upper); err != nil {
+		return err
+	}
+	return d.nextJournal()
+}
 
 type durableCache struct {
 	*cache

@@ -57,6 +57,7 @@ const (
 	opAppend
 	opCachedSet
 	opCachedDelete
+	opDeleteSpan // the key and value are the span's ends
 )
 
 // A journal is named as one of Pebble's markers. Pebble leaves those of other names alone, and

@@ -11,8 +11,8 @@ import (
 	"github.com/allocd/allocd/statebackend/internal/engine"
 )
 
-// How a budget is divided. The write-back caches and what is read ahead are on the Go heap, which
-// grows to twice what is live; the rest covers that, compactions and open tables.
+// How a budget is divided. The write-back caches, what is read ahead and decoded values are on the Go heap,
+// which grows to twice what is live; the rest covers that, compactions and open tables.
 const (
 	defaultBudget    = 256 << 20
 	blockPercent     = 50 // Pebble takes its memtables out of this
@@ -20,6 +20,7 @@ const (
 	overdraftPercent = 20 // more, for memtables of the least size
 	writeBackPercent = 10
 	aheadPercent     = 5
+	decodedPercent   = 10
 
 	minMemTable, maxMemTable = 256 << 10, 64 << 20
 	// A store has a memtable that fills, and one that is being flushed or waits to be used again.
@@ -32,7 +33,7 @@ type pool struct {
 	bytes  int64
 	blocks *pebble.Cache
 	stores atomic.Int64
-	used   atomic.Int64 // by memtables, write-back caches and what is read ahead
+	used   atomic.Int64 // by memtables, write-back caches, what is read ahead and decoded values
 
 	mu            sync.Mutex
 	memTableSpace int64 // that no store has claimed
@@ -49,6 +50,9 @@ func (p *pool) writeBackBytes() int64 { return p.bytes / 100 * writeBackPercent 
 
 // aheadBytes is each store's room for values that are read ahead.
 func (p *pool) aheadBytes() int { return int(p.bytes / 100 * aheadPercent / max(p.stores.Load(), 1)) }
+
+// decodedBytes is each store's room for values that are changed in place.
+func (p *pool) decodedBytes() int64 { return p.bytes / 100 * decodedPercent / max(p.stores.Load(), 1) }
 
 // share is one store's part of a pool.
 type share struct {

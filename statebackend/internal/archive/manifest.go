@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,8 +15,9 @@ import (
 )
 
 const (
-	// Version covers the ledger, the manifest and the layout of records. Format 2 added the ledger.
-	Version = 2
+	// Version covers the ledger, the manifest and the layout of records. Format 2 added the ledger,
+	// and format 3 timers, and gaps between the ids of states.
+	Version = 3
 	// Portable is the form that every engine reads: one file of records.
 	Portable = "portable"
 	// PortableFile is the name of that file.
@@ -78,6 +80,26 @@ type State struct {
 	Types string `json:"types,omitempty"`
 	// HeapBytes is what the state counted against a heap store's budget.
 	HeapBytes int64 `json:"heap_bytes,omitempty"`
+}
+
+// Timers is the Kind of state whose records have a time, of 12 bytes, between the id and the key group.
+const Timers = "timers"
+
+// GroupAt returns where the key group, of 2 bytes, lies in the keys of the state's records.
+func (s *State) GroupAt() int {
+	if s.Kind == Timers {
+		return 14
+	}
+	return 2
+}
+
+// GroupOf returns the key group of one of the state's records, or false if its key is too short.
+func (s *State) GroupOf(key []byte) (int, bool) {
+	at := s.GroupAt()
+	if len(key) < at+2 {
+		return 0, false
+	}
+	return int(binary.BigEndian.Uint16(key[at:])), true
 }
 
 // File is a local file and the object that holds it.

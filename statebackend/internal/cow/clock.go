@@ -48,6 +48,9 @@ func (c *Clock) Unpin() {
 	}
 }
 
+// Pinned reports whether a snapshot may be reading the tables.
+func (c *Clock) Pinned() bool { return c.frozen.Load() != 0 }
+
 // Changes rises whenever a pointer from Table.Modify may have become unfit to write through.
 func (c *Clock) Changes() uint64 { return c.changes }
 

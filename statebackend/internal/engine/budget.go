@@ -40,6 +40,9 @@ func (b *Budget) Reserve(n int64) bool {
 // Force takes n bytes that are in use already, whether they fit or not.
 func (b *Budget) Force(n int64) { b.reserved.Add(n) }
 
+// Overdrawn reports whether Force has taken more than fits.
+func (b *Budget) Overdrawn() bool { return b.reserved.Load() > b.Limit }
+
 // Refuse counts a refusal.
 func (b *Budget) Refuse() { b.refusals.Add(1) }
 

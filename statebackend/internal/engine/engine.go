@@ -3,6 +3,7 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"io"
 
@@ -59,6 +60,24 @@ type Workspace interface {
 // Span is the keys from Lower up to, but without, Upper.
 type Span struct{ Lower, Upper []byte }
 
+// Has reports whether a key is within the span.
+func (s Span) Has(key []byte) bool {
+	return bytes.Compare(s.Lower, key) <= 0 && bytes.Compare(key, s.Upper) < 0
+}
+
+// IsEmpty reports whether no key is.
+func (s Span) IsEmpty() bool { return bytes.Compare(s.Lower, s.Upper) >= 0 }
+
+// PrefixEnd returns the first key after all that have a prefix, or nil if there is none.
+func PrefixEnd(prefix []byte) []byte {
+	for i := len(prefix) - 1; i >= 0; i-- {
+		if prefix[i] != 0xff {
+			return append(prefix[:i:i], prefix[i]+1)
+		}
+	}
+	return nil
+}
+
 // Folder is the engine's files in one directory.
 type Folder interface {
 	List() ([]string, error)
@@ -98,8 +117,14 @@ type DB interface {
 	KV
 	// Append adds to a value without reading it.
 	Append(key, suffix []byte) error
-	// Skipped returns how many deleted or overwritten records the latest Scan had to step over.
-	Skipped() int
+	// Range is Scan for the records within some spans, which it takes in turn. Many deleted records
+	// slow it only the first time.
+	Range(spans []Span, descending bool, yield func(key, value []byte) bool) error
+	// DeleteSpan removes every record within a span, from the cache as well. It is for rare use.
+	DeleteSpan(Span) error
+	// Charge counts bytes of values that the caller holds decoded, or gives them back if negative. It
+	// reports whether they are now over their part of the budget.
+	Charge(bytes int64) (full bool)
 	// Cached is the same map behind a write-back cache. A key that is written through it must be
 	// read through it, unless a stale answer will do.
 	Cached() KV

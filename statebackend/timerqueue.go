@@ -1,0 +1,212 @@
+package statebackend
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/RaduBerinde/btreemap"
+
+	"github.com/allocd/allocd/statebackend/internal/engine"
+)
+
+const (
+	// maxHeadBytes bounds the timers of one state that a Pebble store has in memory.
+	maxHeadBytes = 512 << 10
+	// timerOverhead is about what a timer takes in the tree and the set, besides its record.
+	timerOverhead = 96
+)
+
+// timerRecord is the key of a timer's record. The 16 bytes after the state's id also stand as two
+// numbers, which settle nearly every comparison without a look at memory elsewhere.
+type timerRecord struct {
+	high, low uint64
+	bytes     string
+}
+
+func newTimerRecord(record []byte) timerRecord {
+	var start [16]byte
+	copy(start[:], record[idSize:])
+	return timerRecord{binary.BigEndian.Uint64(start[:]), binary.BigEndian.Uint64(start[8:]), string(record)}
+}
+
+func (r timerRecord) compare(other timerRecord) int {
+	if r.high != other.high {
+		return cmp.Compare(r.high, other.high)
+	} else if r.low != other.low {
+		return cmp.Compare(r.low, other.low)
+	}
+	return strings.Compare(r.bytes, other.bytes)
+}
+
+func (r timerRecord) time() time.Time { return timeOf(r.high, uint32(r.low>>32)) }
+
+func (r timerRecord) isDue(until time.Time) bool { return compareTimes(r.time(), until) <= 0 }
+
+// timerQueue is a set of timers' records. Its head, in memory, is exactly those before the horizon: on
+// the heap all of them, and on an engine the earliest. The engine has all of them too, and is read
+// only from the horizon on, so never where the fired ones lay.
+type timerQueue struct {
+	head    *btreemap.BTreeMap[timerRecord, none]
+	members map[string]none // the head again, since most timers are set many times
+	bytes   int64
+	horizon string
+	state   *state
+
+	db  engine.DB // nil on the heap
+	end string    // comes after every record
+	// unwritten is where the changes beyond the horizon begin that only the engine's cache may have.
+	// Up to there, the engine can be read without emptying that.
+	unwritten string
+}
+
+func newTimerQueue(st *state) *timerQueue {
+	all := spanOfState(st.ID)
+	q := &timerQueue{
+		head: btreemap.New[timerRecord, none](2*treeDegree, timerRecord.compare), members: map[string]none{},
+		state: st, db: st.store.db, horizon: string(all.Lower), unwritten: string(all.Lower), end: string(all.Upper),
+	}
+	if q.db == nil {
+		st.heap, q.horizon = q, q.end
+	}
+	return q
+}
+
+func timerBytes(length int) int64 { return int64(timerOverhead + length) }
+
+func (q *timerQueue) add(record []byte) error {
+	if _, ok := q.members[string(record)]; ok {
+		return nil
+	}
+	if q.db == nil {
+		err := q.state.meter.charge(timerBytes(len(record)))
+		if err == nil {
+			q.enter(record)
+		}
+		return err
+	}
+	if err := q.db.Cached().Set(record, nil); err != nil || q.isBeyond(record) {
+		return err
+	}
+	for q.enter(record); q.bytes > maxHeadBytes && q.head.Len() > 1; {
+		last, _, _ := q.head.Max()
+		q.leave(last)
+		q.horizon, q.unwritten = last.bytes, last.bytes
+	}
+	return nil
+}
+
+func (q *timerQueue) remove(record []byte) error {
+	_, inHead := q.members[string(record)]
+	if !inHead && !q.isBeyond(record) {
+		return nil
+	}
+	if q.db == nil {
+		q.state.meter.force(-timerBytes(len(record)))
+	} else if err := q.db.Cached().Delete(record); err != nil {
+		return err
+	}
+	if inHead {
+		q.leave(newTimerRecord(record))
+	}
+	return nil
+}
+
+// isBeyond reports whether a record that is being changed lies beyond the horizon, and takes note if so.
+func (q *timerQueue) isBeyond(record []byte) bool {
+	if string(record) < q.horizon {
+		return false
+	}
+	if string(record) < q.unwritten {
+		q.unwritten = string(record)
+	}
+	return true
+}
+
+func (q *timerQueue) enter(record []byte) {
+	r := newTimerRecord(record)
+	q.head.ReplaceOrInsert(r, none{})
+	q.members[r.bytes] = none{}
+	q.bytes += timerBytes(len(record))
+}
+
+func (q *timerQueue) leave(r timerRecord) {
+	q.head.Delete(r)
+	delete(q.members, r.bytes)
+	q.bytes -= timerBytes(len(r.bytes))
+}
+
+func (q *timerQueue) first() (timerRecord, bool, error) {
+	for q.head.Len() == 0 && q.horizon != q.end {
+		if err := q.refill(); err != nil {
+			return timerRecord{}, false, err
+		}
+	}
+	r, _, ok := q.head.Min()
+	return r, ok, nil
+}
+
+// after returns the next record of the head.
+func (q *timerQueue) after(r timerRecord) (timerRecord, bool) {
+	for next := range q.head.Ascend(btreemap.GT(r), btreemap.Max[timerRecord]()) {
+		return next, true
+	}
+	return timerRecord{}, false
+}
+
+// refill moves the horizon on, until the head is half full.
+func (q *timerQueue) refill() (err error) {
+	var kv engine.KV = q.db
+	if q.unwritten <= q.horizon {
+		kv, q.unwritten = q.db.Cached(), q.end
+	}
+	horizon := q.unwritten
+	scanErr := kv.Scan(spanOfState(q.state.ID).Lower, []byte(q.horizon), func(record, _ []byte) bool {
+		if err = checkTimer(record); err != nil || string(record) >= horizon {
+			return false
+		} else if q.bytes >= maxHeadBytes/2 {
+			horizon = string(record)
+			return false
+		}
+		q.enter(record)
+		return true
+	})
+	if err = cmp.Or(err, scanErr); err != nil {
+		q.head.Clear(false)
+		clear(q.members)
+		q.bytes, q.unwritten = 0, q.horizon
+		return err
+	}
+	q.horizon = horizon
+	return nil
+}
+
+func checkTimer(record []byte) error {
+	if len(record) <= headerSize+timeSize {
+		return fmt.Errorf("%w: a timer is cut short", ErrCorrupt)
+	}
+	return nil
+}
+
+func (q *timerQueue) load(record, _ []byte) error {
+	if err := checkTimer(record); err != nil {
+		return err
+	}
+	return q.add(record)
+}
+
+func (q *timerQueue) snapshot() engine.Snapshot {
+	frozen := q.head.Clone()
+	return engine.Snapshot{Release: func() {}, Each: func(yield func(key, value []byte) error) error {
+		var record []byte
+		for r := range frozen.Ascend(btreemap.Min[timerRecord](), btreemap.Max[timerRecord]()) {
+			record = append(record[:0], r.bytes...)
+			if err := yield(record, nil); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}
+}
