@@ -148,7 +148,9 @@ func (s *Store) close(save bool) (err error) {
 	defer s.local.close()
 	patience := s.config.CloseTimeout
 	if s.uploads != nil {
-		err, patience = s.uploads.stop(patience), 0
+		began := time.Now()
+		err = s.uploads.stop(patience)
+		patience = max(patience-time.Since(began), 0) // the engine may be ending a long compaction
 	}
 	db, stuck := s.dropState(), s.uploads != nil && !s.uploads.stopped()
 	if db != nil && stuck {
@@ -171,7 +173,7 @@ func (s *Store) within(timeout time.Duration, call func() error) error {
 	defer cancel()
 	_, err := deadline.Call(ctx, func() (any, error) { return nil, call() }, nil)
 	if err != nil && ctx.Err() != nil {
-		return fmt.Errorf("%s did not close within %v; is its disk hung?", s.config.Dir, timeout)
+		return fmt.Errorf("%s did not close within %v; is its disk hung?", s.config.Dir, timeout.Round(100*time.Millisecond))
 	}
 	return err
 }
