@@ -207,3 +207,26 @@ func TestMoveToAnAnnexSurvivesACrashAtEveryStep(t *testing.T) {
 		}
 	}
 }
+
+func TestSecondDrainMovesWhatAHolderWroteWithoutReportingIt(t *testing.T) {
+	for _, sameHolder := range []bool{true, false} {
+		onNode(t, "strict-round-robin", "a b", func(n *node) {
+			lease := n.grant(Request{Placement: Spread, Holder: "first"})
+			_, err := n.Drain(lease.Dirs[1].Disk, false)
+			n.must(err)
+			n.report(lease, 5, 0)
+			n.report(lease, 5, 0)
+			_, err = n.Uncordon(lease.Dirs[1].Disk)
+			if n.must(err); sameHolder {
+				n.report(lease)
+			} else {
+				n.grant(Request{Placement: Spread, Holder: "second"})
+			}
+			n.must(errors.Join(os.WriteFile(lease.Dirs[1].Path+"/origin", []byte("b"), 0o600), n.Release(lease.ID, nil, true)))
+			n.drain("b", false)
+			if got := n.origins(n.grant(Request{Placement: Spread, Holder: "last"})); got["b"] != "a" {
+				t.Errorf("the directories are at %v", got)
+			}
+		})
+	}
+}

@@ -58,6 +58,8 @@ func (n *node) keep(random *rand.Rand, slot int, placement string, stored *strin
 			return err
 		}
 		*stored = lease.ID
+	} else if files, err := os.ReadDir(lease.Path); err == nil && len(files) == 0 {
+		n.violate("state that was not restorable is not at its lease's path %s\n%s", lease.Path, n.story(*stored))
 	}
 	if random.IntN(2) == 0 {
 		return n.call(http.MethodDelete, fmt.Sprintf(route+"&keep=true", ""), nil, nil)

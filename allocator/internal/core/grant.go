@@ -166,7 +166,7 @@ func (n *Node) reserve(r Request, old *lease, ticket *uint64, relocation string,
 func (n *Node) handOver(l *lease, r Request, now time.Time) {
 	if r.Holder != "" && r.Holder != l.Holder {
 		n.leases.memory.remember(l, now)
-		l.Holder, l.Epoch, l.usage, l.taken = r.Holder, l.Epoch+1, nil, now
+		l.Holder, l.Epoch, l.usage, l.unreported, l.taken = r.Holder, l.Epoch+1, nil, 0, now
 		n.out.info("lease taken over", l.logAttrs("epoch", l.Epoch, "reason", "a new holder asked")...)
 	}
 	if l.Copied { // the disk with the copy has left the configuration, and if it returns, this one is the newer
@@ -191,6 +191,7 @@ func (n *Node) handOver(l *lease, r Request, now time.Time) {
 			n.out.warn("mirror has a new home", l.logAttrs("disk", next.Path, "reason", home.describe())...)
 		}
 	}
+	n.reoccupy(l)
 	l.activate(now, n.config.LeaseTTL)
 }
 

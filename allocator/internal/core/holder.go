@@ -38,6 +38,7 @@ func (n *Node) Heartbeat(t Target, report Report, now time.Time) (Lease, error) 
 		l.unreported = 0
 	}
 	changed := n.takeReport(l, report.Dirs, now)
+	changed = n.reoccupy(l) || changed
 	if report.Restorable != nil {
 		l.Restorable, changed = *report.Restorable, true
 	}

@@ -143,6 +143,14 @@ func (n *Node) takeReport(l *lease, report []DirIO, now time.Time) (changed bool
 	return changed || l.summary(false) != was
 }
 
+// reoccupy ends a lease's absence from the disks that are offered to its holder again, which may write
+// there and never report it. It says whether there were any.
+func (n *Node) reoccupy(l *lease) bool {
+	before := len(l.Vacated)
+	l.Vacated = slices.DeleteFunc(slices.Clone(l.Vacated), func(id string) bool { d := n.Disks.byID[id]; return d.reachable() && !d.Draining })
+	return len(l.Vacated) < before
+}
+
 // rise takes a counter that has fallen to have started again.
 func rise(before, now uint64) float64 {
 	if now < before {
