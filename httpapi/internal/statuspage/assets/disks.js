@@ -61,9 +61,11 @@ export function diskCards(node, scale, hot) {
  */
 function headline({ load, utilization }) {
   if (!load) return html("p", { class: "headline" }, html("b", { class: "muted" }, "–"), " load unknown");
-  const use = [utilization !== undefined && `${percent(utilization)} of capacity`, load.saturated && (load.limit ? `at its ${load.limit === "iops" ? "IOPS" : load.limit} limit` : "saturated")];
+  // Only one is shown: a second line would push this chart below the others.
+  const limit = load.saturated && (load.limit ? `at its ${load.limit === "iops" ? "IOPS" : load.limit} limit` : "saturated");
+  const share = utilization !== undefined && `${percent(utilization)} of capacity`;
   return html("p", { class: "headline" },
-    html("b", {}, whole(iops(load))), " IOPS", html("span", {}, use.filter(Boolean).join(", ")));
+    html("b", {}, whole(iops(load))), " IOPS", html("span", {}, limit || share));
 }
 
 /**
