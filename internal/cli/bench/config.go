@@ -91,6 +91,8 @@ type Config struct {
 	FaultAt time.Duration
 	// SlowAt, if above 0, is how far into the measurement the last modelled disk drops to a tenth of its speed.
 	SlowAt time.Duration
+	// Modelled, if set, is given each modelled disk before the run.
+	Modelled func(name string, disk *diskmodel.Disk)
 	// Progress, if set, is told what the run is doing, several times a second while events flow.
 	Progress func(phase, detail string)
 }

@@ -48,6 +48,9 @@ func Run(ctx context.Context, c Config) (result Result, err error) {
 	if model, modelled := diskmodel.Named(c.Model); modelled {
 		for i, d := range disks {
 			d.dir, d.model = fmt.Sprintf("%s-%d", c.Model, i), diskmodel.New(model)
+			if c.Modelled != nil {
+				c.Modelled(d.dir, d.model)
+			}
 		}
 	}
 	defer func() { err = errors.Join(err, removeScratch(disks)) }()
