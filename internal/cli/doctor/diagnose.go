@@ -89,7 +89,7 @@ func diagnose(seen observation) report {
 	case crowded.SaturatedShare >= oftenSaturated:
 		r.judgeCrowding(crowded, disks)
 	case deepest.QueueDepth >= waitingQueue:
-		r.waitsForLatency(deepest)
+		r.waitsForLatency(deepest, disks)
 	case deepest.rate(diskload.IOPS) < idleIOPS && slices.ContainsFunc(r.Devices, func(d deviceReport) bool { return d.Load == nil }):
 		r.WaitsOn, r.Verdict = onUnknown, "Nothing can be said: the disks that can be read are idle, and the job may be on one that cannot."
 	default:
@@ -159,7 +159,7 @@ func (r *report) judgeCrowding(crowded measured, disks []measured) {
 		return
 	}
 	if slowdown < queueing {
-		r.waitsForLatency(crowded)
+		r.waitsForLatency(crowded, disks)
 		return
 	}
 
@@ -269,7 +269,7 @@ func evenGain(full *figures, disks []measured) float64 {
 	return max(float64(ticks)/needed, 1)
 }
 
-func (r *report) waitsForLatency(d measured) {
+func (r *report) waitsForLatency(d measured, disks []measured) {
 	r.WaitsOn = onLatency
 	r.Helps, r.MaxGain = new(false), new(1.0)
 	r.Verdict = fmt.Sprintf("No placement would make this job faster as it is: it waits for each request to %s (%s), and a request takes as long on any disk.",
@@ -277,6 +277,9 @@ func (r *report) waitsForLatency(d measured) {
 	if d.ReadIOPS > d.WriteIOPS {
 		r.First = "look-ahead"
 		r.note("First %s. Then run the doctor again: spread pays once a disk is at its limit. See docs/placement.md.", lookAhead)
+	}
+	if !slices.ContainsFunc(disks, func(d measured) bool { return d.QueueDepth < sharedQueue }) {
+		r.note("Every disk has several requests in flight already. If they serve one at a time, as spinning disks do, only more disks will help.")
 	}
 }
 

@@ -74,8 +74,11 @@ func TestDiagnoses(t *testing.T) {
 		"writers that sync one disk":      {[]*disk{syncing(14), idle(0.1), idle(0.1)}, onSyncs, roundRobin, 3, "each other's syncs"},
 		"one writer or several":           {[]*disk{syncing(7), idle(0.1)}, onSyncs, noPlacement, 2, "if one does, nothing"},
 		"writers that sync every disk":    {[]*disk{syncing(14), syncing(14)}, onSyncs, noPlacement, 1, "Sync less often"},
-		"one reader on an SSD":            {[]*disk{steady(9000, 4, 0.1, ""), idle(0.1)}, onLatency, noPlacement, 1, ""},
-		"every disk at its limit":         {[]*disk{capped(2), capped(3)}, "iops", noPlacement, 1, "Add disks"},
+		"two readers on each spinning disk": {
+			[]*disk{steady(190, 4, 10, iops).with(func(d *disk) { d.timedRead = 12 * time.Millisecond }), steady(190, 4, 10, iops)}, onLatency, noPlacement, 1, "only more disks",
+		},
+		"one reader on an SSD":    {[]*disk{steady(9000, 4, 0.1, ""), idle(0.1)}, onLatency, noPlacement, 1, ""},
+		"every disk at its limit": {[]*disk{capped(2), capped(3)}, "iops", noPlacement, 1, "Add disks"},
 		"every disk at its limit in bursts": {
 			[]*disk{steady(190, 8, 3, "").with(timed), steady(190, 8, 3, "").with(timed)}, "iops", noPlacement, 1, "Add disks",
 		},
