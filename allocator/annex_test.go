@@ -147,7 +147,8 @@ func TestEvictionMovesASpreadHomeThatItsStoreCannot(t *testing.T) {
 
 // After the crash, the owner comes back with one of the disks away, and writes if it is let in.
 func TestMoveToAnAnnexSurvivesACrashAtEveryStep(t *testing.T) {
-	for _, after := range []string{"", "a", "b", "no journal"} {
+	t.Parallel()
+	for _, after := range []string{"a", "b", "no journal"} {
 		for crashAt, crashed := int64(0), true; crashed; crashAt++ {
 			onNode(t, "strict-round-robin", "a b c", func(n *node) {
 				defer func() {

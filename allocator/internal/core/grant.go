@@ -191,7 +191,6 @@ func (n *Node) handOver(l *lease, r Request, now time.Time) {
 			n.out.warn("mirror has a new home", l.logAttrs("disk", next.Path, "reason", home.describe())...)
 		}
 	}
-	n.reoccupy(l)
 	l.activate(now, n.config.LeaseTTL)
 }
 
@@ -209,6 +208,9 @@ func (n *Node) Finish(g Grant, empty bool, now time.Time) (Lease, error) {
 	if l.fresh = empty; !g.New {
 		if !l.live() {
 			return Lease{}, ErrChanged
+		}
+		if n.reoccupy(l) {
+			n.leases.save(l, now)
 		}
 		return n.view(l), nil
 	}

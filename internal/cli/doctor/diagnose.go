@@ -148,17 +148,18 @@ func (r *report) judgeCrowding(crowded measured, disks []measured) {
 		return
 	}
 	// slowdown is how many times as long a request takes there as on a disk with room. No placement
-	// gains more than that for a slot with one read in flight.
-	slowdown := math.Inf(1)
-	if easy := easyLatencyMS(full, disks); easy > 0 && full.Limit != diskload.Bandwidth {
-		slowdown = full.LatencyMS / easy
+	// gains more than that for a slot with one read in flight. The job's reads may be larger than the
+	// doctor's own, so those need a margin to prove a queue.
+	slowdown, queued := math.Inf(1), true
+	if easy := easyLatencyMS(full, disks, 1); easy > 0 && full.Limit != diskload.Bandwidth {
+		slowdown, queued = full.LatencyMS/easy, full.LatencyMS >= queueing*easyLatencyMS(full, disks, queueing)
 	} else if full.Limit == diskload.IOPS && full.QueueDepth < sharedQueue && evenGain(full, disks) >= worthwhile {
 		r.WaitsOn, r.MaxGain = onUnknown, new(evenGain(full, disks))
 		r.Verdict = fmt.Sprintf("One request at a time waits for %s. If that is for a cap, spread could gain %.1f× at most; if every request "+
 			"takes that long, nothing. Run as root, so that a read of an idle disk can be timed.", crowded.Name, *r.MaxGain)
 		return
 	}
-	if slowdown < queueing {
+	if !queued {
 		r.waitsForLatency(crowded, disks)
 		return
 	}
@@ -222,16 +223,16 @@ func oneIsUnused(full *figures, disks []measured) bool {
 	return slices.ContainsFunc(disks, func(d measured) bool { return d.rate(full.Limit) < 0.1*full.rate(full.Limit) })
 }
 
-// easyLatencyMS is the least that a request was seen to take on any of the disks, or 0. The doctor's own
-// reads get a margin, since the job's may be larger.
-func easyLatencyMS(full *figures, disks []measured) float64 {
+// easyLatencyMS is the least that a request was seen to take on any of the disks, or 0. The times of the
+// doctor's own reads are multiplied by margin.
+func easyLatencyMS(full *figures, disks []measured, margin float64) float64 {
 	var seen, timed []float64
 	for _, d := range disks {
 		if latency := d.easyLatencyMS(full.QueueDepth * 0.7); latency > 0 {
 			seen = append(seen, latency)
 		}
 		if d.timedRead > 0 {
-			timed = append(timed, queueing*d.timedRead.Seconds()*1000)
+			timed = append(timed, margin*d.timedRead.Seconds()*1000)
 		}
 	}
 	if all := append(seen, timed...); len(all) > 0 {

@@ -77,8 +77,9 @@ func TestDiagnoses(t *testing.T) {
 		"two readers on each spinning disk": {
 			[]*disk{steady(190, 4, 10, iops).with(func(d *disk) { d.timedRead = 12 * time.Millisecond }), steady(190, 4, 10, iops)}, onLatency, noPlacement, 1, "only more disks",
 		},
-		"one reader on an SSD":    {[]*disk{steady(9000, 4, 0.1, ""), idle(0.1)}, onLatency, noPlacement, 1, ""},
-		"every disk at its limit": {[]*disk{capped(2), capped(3)}, "iops", noPlacement, 1, "Add disks"},
+		"all slots on one far volume": {[]*disk{steady(750, 4, 10, iops), idle(4), idle(4), idle(4)}, "iops", roundRobin, 2.5, ""},
+		"one reader on an SSD":        {[]*disk{steady(9000, 4, 0.1, ""), idle(0.1)}, onLatency, noPlacement, 1, ""},
+		"every disk at its limit":     {[]*disk{capped(2), capped(3)}, "iops", noPlacement, 1, "Add disks"},
 		"every disk at its limit in bursts": {
 			[]*disk{steady(190, 8, 3, "").with(timed), steady(190, 8, 3, "").with(timed)}, "iops", noPlacement, 1, "Add disks",
 		},
