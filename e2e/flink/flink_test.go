@@ -2,7 +2,6 @@ package flink_test
 
 import (
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -58,14 +57,11 @@ func runSuite(t *testing.T, in installation) {
 	t.Run("a subtask whose lease is released lets go", s.releasedLease)
 	t.Run("spread state is exact through every kind of snapshot", s.spreadState)
 	t.Run("spread keeps a table size that the user sets", s.tableSize)
-	t.Run("spread empties a drained disk", func(t *testing.T) { s.drain(t, "CountingJob", spread, "*.sst") })
-	t.Run("spread cuts up a hot table, and moves at its rate", s.hotTable)
-	t.Run("spread empties a slow disk", s.slowDisk)
+	t.Run("moves", s.moves)
 	if in.hasAsyncState() {
 		t.Run("async state on RocksDB leaves nothing behind", s.asyncRocksDB)
 		t.Run("ForSt state is exact, in and out of stock Flink", s.forStState)
 		t.Run("ForSt runs SQL with async and sync operators", s.forStSQL)
-		t.Run("ForSt empties a drained disk", func(t *testing.T) { s.drain(t, "AsyncCountingJob", mirror, "*.piece") })
 		t.Run("a mirror reads the other copy", s.mirrorFailover)
 	} else {
 		t.Run("ForSt is refused", s.noForSt)
@@ -79,8 +75,9 @@ func runSuite(t *testing.T, in installation) {
 			testenv.Missing(t, "separate mounts: "+err.Error())
 		}
 		s.replaceTaskManagers(1, config{localRecovery: "true"})
-		t.Run("works across mounts", s.localRecovery)
-		t.Run("only links under spread", s.linkedLocalRecovery)
+		for _, placement := range []string{"single", "spread"} {
+			t.Run("only links under "+placement, func(t *testing.T) { s.localRecovery(t, placement) })
+		}
 	})
 }
 
@@ -199,30 +196,6 @@ func (s suite) sameOptions(t *testing.T) {
 			t.Errorf("no sign of %q", want)
 		}
 	}
-}
-
-func (s suite) localRecovery(t *testing.T) {
-	remote := t.TempDir()
-	j := s.count(t, config{
-		"execution.checkpointing.dir":                   "file://" + remote,
-		"execution.checkpointing.data-inline-threshold": "0",
-	}).awaitRunning()
-	j.checkpoint()
-	j.checkpoint()
-
-	copies, tables := find(s.localDir, "*.sst"), glob(t, remote, j.id, "shared/*")
-	if len(copies) == 0 || len(tables) == 0 {
-		t.Fatalf("the checkpoint has %d local and %d remote tables, want some of each", len(copies), len(tables))
-	}
-	if err := os.Link(copies[len(copies)-1], filepath.Join(s.node.disks[0], "link")); err == nil {
-		t.Fatal("a hard link from the local copies to a disk works, so this test proves nothing")
-	}
-	for _, table := range tables { // now only the local copies can restore the job
-		must(t, os.RemoveAll(table))
-	}
-	j.failOnce()
-	s.wantStores(t, j, 1, 1, 1, 1)
-	j.finishExactly(true)
 }
 
 func (s suite) changelog(t *testing.T) {

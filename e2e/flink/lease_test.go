@@ -295,7 +295,7 @@ func (p *probe) refusals(t *testing.T) {
 		"did not answer within":              at(frozen.Addr).with(config{option + "timeout": "200ms"}),
 		"is not a lease":                     answering(http.StatusOK, "<html>"),
 		"answered 404":                       answering(http.StatusNotFound, ""),
-		"under the same paths":               answering(http.StatusCreated, `{"id":"a","path":"/absent/a","lock_path":"/absent/lock"}`),
+		"under the same paths":               answering(http.StatusCreated, `{"id":"a","path":"/absent/a","dirs":[{"lock_path":"/absent/lock"}]}`),
 	} {
 		if got, ok := p.try(t, command{Do: "acquire", Job: "job", Config: options}); ok || !strings.Contains(got, want) {
 			t.Errorf("got %q, want an error with %q", got, want)

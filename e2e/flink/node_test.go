@@ -49,11 +49,16 @@ func needDevices(t testing.TB) {
 // command runs the CLI against the daemon.
 func (n node) command(t testing.TB, args ...string) string {
 	t.Helper()
-	output, err := exec.CommandContext(t.Context(), testenv.Binary(t), append(args, "--addr", n.Addr)...).CombinedOutput()
+	output, err := n.try(t, args...)
 	if err != nil {
 		t.Fatalf("allocd %v: %v\n%s", args, err, output)
 	}
-	return string(output)
+	return output
+}
+
+func (n node) try(t testing.TB, args ...string) (string, error) {
+	output, err := exec.CommandContext(t.Context(), testenv.Binary(t), append(args, "--addr", n.Addr)...).CombinedOutput()
+	return string(output), err
 }
 
 // call uses the daemon's API, and expects it to agree.

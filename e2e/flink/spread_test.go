@@ -2,7 +2,6 @@ package flink_test
 
 import (
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -110,31 +109,9 @@ func (s suite) tableSize(t *testing.T) {
 	s.node.awaitNoFiles(t, "*.sst")
 }
 
-// drain takes a disk from under a job that may not restart.
-func (s suite) drain(t *testing.T, class string, options config, pattern string) {
-	needDevices(t)
-	j := s.run(t, class, options.with(config{"parallelism.default": "1", "restart-strategy.type": "none"}), ballast).awaitRunning()
-	await(t, "the state is on every disk", func() bool { return s.node.isSpread(t, pattern) })
-	s.emptyADisk(t, pattern)
-	j.checkpoint()
-	j.finishExactly(false)
-	s.node.awaitNoFiles(t, pattern)
-}
-
-func (s suite) emptyADisk(t *testing.T, pattern string) {
-	dir := s.node.leases(t)[0].Dirs[1]
-	s.node.call(t, http.MethodPost, "/v1/disks/"+dir.Disk+"/drain")
-	defer s.node.call(t, http.MethodPost, "/v1/disks/"+dir.Disk+"/uncordon")
-
-	await(t, "the disk is emptied and let go of", func() bool {
-		return len(glob(t, dir.Path, pattern)) == 0 && !s.hasOpen(t, filepath.Dir(dir.Path)) &&
-			!slices.ContainsFunc(s.node.leases(t)[0].Dirs, func(d client.Dir) bool { return d.Disk == dir.Disk && d.StoredBytes > 0 })
-	})
-}
-
 // hotTable restores what stock Flink has put in one table. Its memtable never fills, so only moves write.
 func (s suite) hotTable(t *testing.T) {
-	needDevices(t)
+	s, _ = s.onOwnNode(t)
 	options := config{
 		"parallelism.default": "1", "restart-strategy.type": "none", "state.backend.rocksdb.options-factory": "allocd.jobs.DirectReads",
 	}
@@ -151,7 +128,7 @@ func (s suite) hotTable(t *testing.T) {
 	await(t, "no table is large", func() bool {
 		return !slices.ContainsFunc(s.node.leases(t)[0].Dirs, func(dir client.Dir) bool { return bytesIn(t, dir.Path, "*.sst") > 4<<20 })
 	})
-	s.emptyADisk(t, "*.sst")
+	s.emptyADisk(t)
 	// A table is left alone for 20 s, and this one then uses up the rate of six more.
 	if took := time.Since(start); took < 26*time.Second {
 		t.Errorf("the table was cut up and a disk emptied within %v", took)
@@ -159,20 +136,7 @@ func (s suite) hotTable(t *testing.T) {
 	j.finishExactly(true)
 }
 
-// hasOpen says whether a TaskManager has a file open under the folder, deleted or not.
-func (c *cluster) hasOpen(t testing.TB, folder string) bool {
-	for _, p := range c.taskManagers {
-		for _, descriptor := range glob(t, p.proc("fd/*")) {
-			if target, _ := os.Readlink(descriptor); strings.HasPrefix(target, folder) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
 func (s suite) slowDisk(t *testing.T) {
-	needDevices(t)
 	disks, settings := disksFor(t, 3), filepath.Join(t.TempDir(), "allocd.yaml")
 	declare := func(iops ...int) { must(t, os.WriteFile(settings, []byte(withCapacities(disks, iops)), 0o600)) }
 	declare(1000, 1000, 1000)
@@ -194,32 +158,4 @@ func withCapacities(disks []string, iops []int) string {
 		text += fmt.Sprintf("- {path: %s, iops: %d}\n", disk, iops[i])
 	}
 	return text
-}
-
-func (s suite) linkedLocalRecovery(t *testing.T) {
-	remote := t.TempDir()
-	j := s.run(t, "CountingJob", spread.with(config{
-		"execution.checkpointing.dir": "file://" + remote, "execution.checkpointing.data-inline-threshold": "0",
-		"restart-strategy.fixed-delay.attempts": "2",
-	}), ballast).awaitRunning()
-	j.checkpoint()
-	copies := glob(t, s.localDir, "*/aid_*/jid_"+j.id, "*/chk_*/*/*.sst")
-	if len(copies) == 0 || slices.ContainsFunc(copies, func(file string) bool { return bytesIn(t, file, "") > 0 }) {
-		t.Errorf("the local checkpoint has the tables %v, want some, and only links", copies)
-	}
-	first := s.node.leases(t)
-
-	for _, table := range glob(t, remote, j.id, "shared/*") { // now only the local links can restore the job
-		must(t, os.RemoveAll(table))
-	}
-	j.failOnce()
-	j.failOnce() // from the same links, which lead into the first attempt's lease
-	s.node.awaitSpread(t)
-	j.checkpoint()
-	for _, lease := range first {
-		await(t, "the first attempt's directory goes with its checkpoint", func() bool { return !exists(lease.Path) })
-	}
-	j.finishExactly(true)
-	s.node.awaitEmpty(t, nil)
-	s.node.awaitNoFiles(t, "*.sst")
 }

@@ -60,7 +60,9 @@ final class ForStBackend extends AllocdStateBackend {
             throws Exception {
         return build(parameters, lease -> {
             Volume volume = new Volume(lease, config, LeaseRequest.restoredBytes(parameters));
-            File own = new File(lease.path(), "forst"); // for the manifest and the options
+            // For the manifest and the options, which are small and stay open, and so would pin a leased disk.
+            File own = new File(parameters.getEnv().getTaskManagerInfo().getTmpWorkingDirectory(), "allocd-" + lease.id());
+            lease.disks.freeHome();
             AutoCloseable disposal = () -> {
                 lease.close();
                 LeasedFileSystem.unmount(volume);
@@ -69,7 +71,6 @@ final class ForStBackend extends AllocdStateBackend {
             try {
                 Configuration placed = new Configuration(config)
                         .set(ForStOptions.PRIMARY_DIRECTORY, LeasedFileSystem.mount(volume))
-                        .set(ForStOptions.LOCAL_DIRECTORIES, own.getPath())
                         .set(ForStOptions.SYNC_ENFORCE_LOCAL, false)
                         // The cache would be a copy of every table on one disk, and take all reads.
                         .set(ForStOptions.CACHE_RESERVED_SIZE, MemorySize.ZERO)
@@ -80,6 +81,7 @@ final class ForStBackend extends AllocdStateBackend {
                 }
                 ForStStateBackend backend = new ForStStateBackend()
                         .configure(placed, parameters.getEnv().getUserCodeClassLoader().asClassLoader());
+                backend.setLocalDbStoragePath(own.getAbsolutePath()); // the option would split it at a colon
                 OptionsHook hook = () -> disposal;
                 backend.setForStOptions(hook.around(ForStOptionsFactory.class, backend.getForStOptions()));
                 return keyed.apply(backend);

@@ -1,11 +1,5 @@
 package allocd.flink;
 
-import java.io.IOException;
-import java.nio.channels.FileChannel;
-import java.nio.file.Path;
-import java.nio.file.StandardOpenOption;
-import org.apache.flink.util.IOUtils;
-
 /** A volume's part of one disk: its lock, and how soon a read there would be answered. */
 final class Shelf {
     /** A slow answer is believed at once and forgotten at this pace, so that a shunned disk is tried again. */
@@ -19,50 +13,34 @@ final class Shelf {
 
     final Disk disk;
 
-    private final boolean needsLock;
     private final Object lockGuard = new Object(); // apart from the reads' lock, as it is held over file operations
     private int files;
-    private FileChannel lock; // held while there are files, so that an emptied disk can be unmounted
+    private boolean locked; // only while there are files, so that an emptied disk can be unmounted
 
     private int inFlight;
     private long progressNanos; // the last answer, or the first request after a pause
     private double latencyNanos;
     private long latencyAtNanos = System.nanoTime();
 
-    /** The lease holds the home's lock, and a second descriptor of that file would lose it. */
-    Shelf(Disk disk, boolean needsLock) {
+    Shelf(Disk disk) {
         this.disk = disk;
-        this.needsLock = needsLock;
     }
 
     /** A mirror's lease outlives its home, and then only this lock keeps the daemon from its files. */
     void add() {
         synchronized (lockGuard) {
             files++;
-            if (needsLock && lock == null) {
-                try {
-                    lock = FileChannel.open(Path.of(disk.lockPath()), StandardOpenOption.WRITE);
-                    if (lock.tryLock() == null) {
-                        unlock();
-                    }
-                } catch (IOException e) {
-                    unlock(); // the next file tries again
-                }
-            }
+            locked = locked || disk.lockIfPossible();
         }
     }
 
     void remove() {
         synchronized (lockGuard) {
-            if (--files == 0) {
-                unlock();
+            if (--files == 0 && locked) {
+                disk.unlock();
+                locked = false;
             }
         }
-    }
-
-    private void unlock() {
-        IOUtils.closeQuietly(lock);
-        lock = null;
     }
 
     synchronized double expectedNanos() {

@@ -88,9 +88,7 @@ final class Volume {
         IOException failure = null;
         for (Disk disk : candidates) {
             try {
-                Shelf shelf = shelves.computeIfAbsent(
-                        disk, key -> new Shelf(disk, copies > 1 && !disk.lockPath().equals(lease.lockPath())));
-                return new Copy(shelf, serial.incrementAndGet() + ".piece");
+                return new Copy(shelves.computeIfAbsent(disk, Shelf::new), serial.incrementAndGet() + ".piece");
             } catch (IOException e) {
                 failure = ExceptionUtils.firstOrSuppressed(e, failure);
             }

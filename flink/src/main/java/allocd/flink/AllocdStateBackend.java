@@ -1,9 +1,11 @@
 package allocd.flink;
 
 import java.io.IOException;
+import java.time.Duration;
 import java.util.Set;
 import java.util.concurrent.Callable;
 import java.util.concurrent.ConcurrentHashMap;
+import org.apache.flink.configuration.ConfigOptions;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.core.execution.SavepointFormatType;
 import org.apache.flink.runtime.execution.Environment;
@@ -44,7 +46,7 @@ abstract class AllocdStateBackend implements StateBackend {
         Lease lease;
         try {
             Connection connection = Connection.of(task.getTaskManagerInfo().getConfiguration(), config, System.getenv());
-            lease = Lease.acquire(new Daemon(connection), request, config, task::failExternally);
+            lease = Lease.acquire(new Daemon(connection), request, config, loss -> stop(task, loss));
         } catch (IOException e) {
             allowFallback(request, e);
             return fallback.call();
@@ -56,6 +58,23 @@ abstract class AllocdStateBackend implements StateBackend {
             lease.close();
             throw e;
         }
+    }
+
+    private static void stop(Environment task, Lease.Loss loss) {
+        if (loss.eviction && !takesCheckpoints(task)) {
+            LOG.warn("{} is evicted from its disk, but carries on: its job takes no checkpoints, and would lose its state."
+                    + " To free the disk, stop the job with a savepoint.", task.getTaskInfo().getTaskNameWithSubtasks());
+        } else {
+            task.failExternally(loss);
+        }
+    }
+
+    /** Older Flinks tell each task, and newer ones leave it in the job's options. */
+    private static boolean takesCheckpoints(Environment task) {
+        return task.getTaskConfiguration().get(ConfigOptions.key("checkpointing").booleanType().defaultValue(false))
+                || task.getJobConfiguration()
+                        .get(ConfigOptions.key("execution.checkpointing.interval").durationType().defaultValue(Duration.ZERO))
+                        .toMillis() > 0;
     }
 
     private void allowFallback(LeaseRequest request, IOException cause) throws IOException {

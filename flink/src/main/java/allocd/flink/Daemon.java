@@ -3,6 +3,7 @@ package allocd.flink;
 import java.io.IOException;
 import java.net.SocketTimeoutException;
 import java.time.Duration;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
@@ -67,13 +68,33 @@ final class Daemon {
         return parse(call("POST", "/v1/leases/" + grant.id + "/heartbeat?epoch=" + grant.epoch, report, deadline));
     }
 
-    /** Ends the lease. The daemon removes the directory once nobody holds its lock. */
-    void release(Grant grant, Deadline deadline) throws IOException, InterruptedException {
+    /** Ends the lease after a last report, whose size and load plan the retry. */
+    void release(Grant grant, Map<String, Object> report, Deadline deadline) throws IOException, InterruptedException {
         try {
-            call("DELETE", "/v1/leases/" + grant.id + "?epoch=" + grant.epoch, null, deadline);
+            heartbeat(grant, report, deadline);
         } catch (Failure e) {
             if (!e.leaseIsGone()) {
                 throw e;
+            }
+        }
+        release(grant, deadline);
+    }
+
+    /** Ends the lease. The daemon removes the directory once nobody holds its lock. */
+    void release(Grant grant, Deadline deadline) throws IOException, InterruptedException {
+        // A later epoch is an eviction's, or that of a retry which is about to release it too. Neither needs the
+        // files, and the daemon would move an evicted lease while the retry waits.
+        for (String authority : List.of("epoch=" + grant.epoch, "force=true")) {
+            try {
+                call("DELETE", "/v1/leases/" + grant.id + "?" + authority, null, deadline);
+                return;
+            } catch (Failure e) {
+                if (!e.leaseIsGone()) {
+                    throw e;
+                }
+                if (!e.epochHasPassed()) {
+                    return;
+                }
             }
         }
     }
@@ -180,7 +201,11 @@ final class Daemon {
         }
 
         boolean leaseIsGone() {
-            return status == 404 || status == 409;
+            return status == 404 || epochHasPassed();
+        }
+
+        boolean epochHasPassed() {
+            return status == 409;
         }
     }
 

@@ -28,6 +28,7 @@ final class Disk {
     /** What only checkpoints still need. */
     final AtomicLong pinnedBytes = new AtomicLong();
 
+    private final DirectoryLock lock = new DirectoryLock();
     private volatile JsonNode advice;
 
     Disk(JsonNode advice) {
@@ -47,8 +48,22 @@ final class Disk {
         return Path.of(path);
     }
 
-    String lockPath() {
-        return advice.path("lock_path").asText();
+    /** Returns false if another process has the directory's lock. Otherwise {@link #unlock} must follow. */
+    boolean tryLock() throws IOException {
+        return lock.take(advice.path("lock_path").asText());
+    }
+
+    /** The same for a caller that can do without, and tries again later. */
+    boolean lockIfPossible() {
+        try {
+            return tryLock();
+        } catch (IOException e) {
+            return false;
+        }
+    }
+
+    void unlock() {
+        lock.drop();
     }
 
     /** The share of the store's IO that it should take. Zero means no new files. */
@@ -75,10 +90,10 @@ final class Disk {
         return folder.getUsableSpace() >= bytes + Math.min(folder.getTotalSpace() / 20, MAX_RESERVE_BYTES);
     }
 
-    Map<String, Object> report() {
+    Map<String, Object> report(boolean movableHome) {
         long written = writeBytes.get();
         return Map.of(
-                "disk", id,
+                "disk", id, "home", movableHome,
                 "read_ops", readOps.get(), "read_bytes", readBytes.get(),
                 "write_ops", (written + WRITE_REQUEST_BYTES - 1) / WRITE_REQUEST_BYTES, "write_bytes", written,
                 "moved_bytes", movedBytes.get(),

@@ -1,5 +1,6 @@
 package allocd.flink;
 
+import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.Comparator;
@@ -20,11 +21,17 @@ final class Disks {
     private static final int UNITS_PER_DISK = 8;
     private static final long MIN_UNIT_BYTES = 512 << 10;
 
-    /** It only grows, and the first is the lease's home. */
+    /** It only grows. */
     private final List<Disk> all = new CopyOnWriteArrayList<>();
+
+    /** The one whose lock stands for the whole lease. */
+    private volatile Disk home;
+
+    private volatile boolean homeMayMove;
 
     Disks(JsonNode dirs) {
         advise(dirs);
+        home = all.get(0);
     }
 
     /** One thread at a time may call this. */
@@ -45,13 +52,29 @@ final class Disks {
     }
 
     Disk home() {
-        return all.get(0);
+        return home;
+    }
+
+    /** Says that the engine's own folder lies outside the lease, so that only the lock ties the store to its home. */
+    void freeHome() {
+        homeMayMove = true;
+    }
+
+    /** Takes the lease's lock off a disk that is going, if it may. Only the lease's thread calls it. */
+    void moveHome() {
+        for (Disk next : homeMayMove && home.isGoing() ? wanted() : List.<Disk>of()) {
+            if (next.lockIfPossible()) {
+                home.unlock();
+                home = next;
+                return;
+            }
+        }
     }
 
     /** The disks that should share the store's load. */
     List<Disk> wanted() {
         double best = all.stream().mapToDouble(Disk::weight).max().orElse(0);
-        return all.stream().filter(disk -> disk.weight() > SLOW * best).collect(Collectors.toList());
+        return all.stream().filter(disk -> !disk.isGoing() && disk.weight() > SLOW * best).collect(Collectors.toList());
     }
 
     /** The disks that are drained or much slower than the best. A full or cordoned one keeps what it has. */
@@ -94,6 +117,7 @@ final class Disks {
     }
 
     Map<String, Object> report() {
-        return Map.of("dirs", all.stream().map(Disk::report).collect(Collectors.toList()));
+        Disk movable = homeMayMove ? home : null;
+        return Map.of("dirs", all.stream().map(disk -> disk.report(disk == movable)).collect(Collectors.toList()));
     }
 }

@@ -7,7 +7,6 @@ final class Grant {
     final String id;
     final long epoch;
     final String path;
-    final String lockPath;
     final String reason;
     final JsonNode dirs;
 
@@ -18,13 +17,12 @@ final class Grant {
         this.id = lease.path("id").asText();
         this.epoch = lease.path("epoch").asLong();
         this.path = lease.path("path").asText();
-        this.lockPath = lease.path("lock_path").asText();
         this.reason = lease.path("reason").asText();
         this.dirs = lease.path("dirs");
         this.created = created;
     }
 
     boolean isComplete() {
-        return id.matches("[\\w.~-]+") && path.startsWith("/") && lockPath.startsWith("/");
+        return id.matches("[\\w.~-]+") && path.startsWith("/") && dirs.path(0).path("lock_path").asText().startsWith("/");
     }
 }

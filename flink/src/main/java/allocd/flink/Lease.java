@@ -2,11 +2,6 @@ package allocd.flink;
 
 import java.io.File;
 import java.io.IOException;
-import java.nio.channels.FileChannel;
-import java.nio.file.AccessDeniedException;
-import java.nio.file.NoSuchFileException;
-import java.nio.file.Path;
-import java.nio.file.StandardOpenOption;
 import java.time.Duration;
 import java.util.Collections;
 import java.util.List;
@@ -16,7 +11,6 @@ import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
-import org.apache.flink.util.IOUtils;
 import org.apache.flink.util.ShutdownHookUtil;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -26,8 +20,7 @@ import org.slf4j.LoggerFactory;
  *
  * <p>Flink never reads what an earlier attempt left, so a lease that already exists is released and
  * a new one taken. A retry thus never waits for an attempt that hangs, and the daemon clears up after
- * one that was killed. It also means that a lock file is only ever opened once, which matters: a JVM
- * loses its lock on a file when it closes any descriptor of that file.
+ * one that was killed. It also means that no two leases in a JVM share a {@link DirectoryLock}'s file.
  */
 final class Lease implements AutoCloseable {
     private static final Logger LOG = LoggerFactory.getLogger(Lease.class);
@@ -39,9 +32,8 @@ final class Lease implements AutoCloseable {
 
     private final Daemon daemon;
     private final Grant grant;
-    private final FileChannel lock;
     private final Duration timeout;
-    private final Consumer<Throwable> onLoss;
+    private final Consumer<Loss> onLoss;
     private final Thread onExit;
     private final CountDownLatch closed = new CountDownLatch(1);
     private volatile State state = State.HELD;
@@ -53,11 +45,24 @@ final class Lease implements AutoCloseable {
         ENDED
     }
 
-    private Lease(Daemon daemon, Grant grant, FileChannel lock, Duration timeout, Consumer<Throwable> onLoss) {
+    /** Another has ended the lease, or has asked its holder to stop. The lock still protects the files. */
+    static final class Loss extends IOException {
+        private static final long serialVersionUID = 1L;
+
+        /** An eviction wants the disk and not the state's end, so it is only for a task that can be restored. */
+        final boolean eviction;
+
+        private Loss(String path, Daemon.Failure cause) {
+            super("The lease on " + path + " has ended, so the task stops writing there. Its retry gets a new one. "
+                    + cause.getMessage());
+            eviction = cause.epochHasPassed();
+        }
+    }
+
+    private Lease(Daemon daemon, Grant grant, Duration timeout, Consumer<Loss> onLoss) {
         this.disks = new Disks(grant.dirs);
         this.daemon = daemon;
         this.grant = grant;
-        this.lock = lock;
         this.timeout = timeout;
         this.onLoss = onLoss;
         this.onExit = Threads.create("allocd exit " + grant.id, this::release);
@@ -66,9 +71,9 @@ final class Lease implements AutoCloseable {
     /**
      * Keeps trying until the timeout, so that a task which starts while the daemon restarts is placed.
      *
-     * @param onLoss stops the task if the lease is ended by another, such as an operator who wants its disk
+     * @param onLoss is called at most once, on the lease's thread
      */
-    static Lease acquire(Daemon daemon, LeaseRequest request, Configuration config, Consumer<Throwable> onLoss)
+    static Lease acquire(Daemon daemon, LeaseRequest request, Configuration config, Consumer<Loss> onLoss)
             throws IOException, InterruptedException {
         Duration timeout = config.get(AllocdOptions.TIMEOUT);
         // Without a fallback, giving up early would only use up the job's restarts.
@@ -103,43 +108,28 @@ final class Lease implements AutoCloseable {
     }
 
     private static Lease hold(
-            Daemon daemon, Grant grant, Duration timeout, Deadline deadline, Consumer<Throwable> onLoss)
+            Daemon daemon, Grant grant, Duration timeout, Deadline deadline, Consumer<Loss> onLoss)
             throws IOException, InterruptedException {
-        Lease lease = null;
-        FileChannel lock = null;
+        Lease lease = new Lease(daemon, grant, timeout, onLoss);
+        boolean locked = false;
         try {
-            lock = openLock(grant);
-            while (lock.tryLock() == null) {
+            while (!lease.disks.home().tryLock()) {
                 if (!deadline.pause(10)) {
-                    throw new IOException("another process holds " + grant.lockPath);
+                    throw new IOException("another process holds the lock of " + grant.path);
                 }
             }
-            Lease held = new Lease(daemon, grant, lock, timeout, onLoss);
-            long interval = held.firstHeartbeat(deadline);
+            locked = true;
+            long interval = lease.firstHeartbeat(deadline);
             // A TaskManager that is told to stop exits without disposing of its backends.
-            ShutdownHookUtil.addShutdownHookThread(held.onExit, "allocd lease", LOG);
-            Threads.start("allocd lease " + grant.id, () -> held.keep(interval));
-            lease = held;
+            ShutdownHookUtil.addShutdownHookThread(lease.onExit, "allocd lease", LOG);
+            Threads.start("allocd lease " + grant.id, () -> lease.keep(interval));
             return lease;
-        } finally {
-            if (lease == null) {
-                IOUtils.closeQuietly(lock);
-                Threads.start("allocd release " + grant.id, () -> daemon.releaseEventually(grant));
+        } catch (Throwable e) {
+            if (locked) {
+                lease.disks.home().unlock();
             }
-        }
-    }
-
-    private static FileChannel openLock(Grant grant) throws IOException {
-        try {
-            return FileChannel.open(Path.of(grant.lockPath), StandardOpenOption.WRITE);
-        } catch (NoSuchFileException e) {
-            throw new IOException(
-                    grant.lockPath + " does not exist here; a TaskManager must see allocd's disks"
-                            + " under the same paths as allocd", e);
-        } catch (AccessDeniedException e) {
-            throw new IOException(
-                    grant.lockPath + " is not writable; run the TaskManager as allocd's user,"
-                            + " or in the group given to its --task-group", e);
+            Threads.start("allocd release " + grant.id, () -> daemon.releaseEventually(grant));
+            throw e;
         }
     }
 
@@ -164,10 +154,6 @@ final class Lease implements AutoCloseable {
 
     String path() {
         return grant.path;
-    }
-
-    String lockPath() {
-        return grant.lockPath;
     }
 
     /** Keeps the daemon from removing the directories, even after the release, until this thread ends. */
@@ -204,8 +190,7 @@ final class Lease implements AutoCloseable {
         Duration patience = Outages.patience(daemon.address, timeout);
         Deadline deadline = Deadline.in(Collections.min(List.of(patience, timeout.dividedBy(5))));
         try {
-            daemon.heartbeat(grant, disks.report(), deadline); // the size and load that plan the retry
-            daemon.release(grant, deadline);
+            daemon.release(grant, disks.report(), deadline);
             state = State.ENDED;
         } catch (IOException e) {
             LOG.debug("Lease {} is not released yet: {}", grant.id, e.getMessage());
@@ -229,7 +214,7 @@ final class Lease implements AutoCloseable {
         } catch (InterruptedException e) {
             return; // the lock stays, since the store may still be running
         }
-        IOUtils.closeQuietly(lock);
+        disks.home().unlock();
     }
 
     private void renewUntilClosed(long firstInterval) throws InterruptedException {
@@ -238,6 +223,7 @@ final class Lease implements AutoCloseable {
         while (!closed.await(failing ? Math.min(interval, 1000) : interval, TimeUnit.MILLISECONDS)) {
             try {
                 interval = renew(Deadline.in(timeout));
+                disks.moveHome();
                 if (failing) {
                     LOG.info("allocd renews the lease on {} again.", grant.path);
                 }
@@ -246,9 +232,7 @@ final class Lease implements AutoCloseable {
                 if (state != State.HELD) {
                     closed.await();
                 } else if (e instanceof Daemon.Failure && ((Daemon.Failure) e).leaseIsGone()) {
-                    state = State.ENDED;
-                    onLoss.accept(new IOException("The lease on " + grant.path + " has ended, so the task stops"
-                            + " writing there. Its retry gets a new one. " + e.getMessage()));
+                    onLoss.accept(new Loss(grant.path, (Daemon.Failure) e));
                     closed.await();
                 } else if (!failing) {
                     LOG.warn("The lease on {} cannot be renewed: {}. The task carries on, and its lock protects"

@@ -41,7 +41,7 @@ final class RocksStore implements OptionsHook {
     private final boolean homeIsLeased;
     private final String operator;
     private final Tables tables;
-    private final Spreader spreader; // null under the single placement
+    private final Spreader spreader; // null while the tables simply lie in the home
     private final Thread task = Thread.currentThread();
     private final ThreadReads reads = ThreadReads.ofThisThread();
     private final CountDownLatch closed = new CountDownLatch(1);
@@ -49,9 +49,9 @@ final class RocksStore implements OptionsHook {
 
     private RocksStore(Configuration config, KeyedStateBackendParameters<?> parameters, Lease lease)
             throws IOException, ReflectiveOperationException {
-        boolean spread = config.get(AllocdOptions.PLACEMENT) == Placement.SPREAD;
         // A local checkpoint is made of hard links, but only from the same mount; else every table is copied.
-        Optional<Path> local = spread ? StockRocksDB.localStateFolder(parameters.getEnv()) : Optional.empty();
+        Optional<Path> local = StockRocksDB.localStateFolder(parameters.getEnv());
+        boolean linked = local.isPresent() || config.get(AllocdOptions.PLACEMENT) == Placement.SPREAD;
         this.lease = lease;
         homeIsLeased = local.isEmpty();
         home = homeIsLeased ? Path.of(lease.path()) : Files.createTempDirectory(local.get(), "allocd");
@@ -59,9 +59,12 @@ final class RocksStore implements OptionsHook {
         // Flink uses this only in paths and logs. The lease has the operator's id, and paths must be short.
         operator = parameters.getOperatorIdentifier().replaceFirst("_[0-9a-f]{32}_\\(", "_(");
         tables = new Tables(lease.disks, homeIsLeased ? lease.disks.home() : null, pins);
-        spreader = spread ? new Spreader(config, lease.disks, tables, home, LeaseRequest.restoredBytes(parameters)) : null;
-        if (spread) {
+        spreader = linked ? new Spreader(config, lease.disks, tables, home, LeaseRequest.restoredBytes(parameters)) : null;
+        if (linked) {
             Files.createDirectory(pins);
+        }
+        if (!homeIsLeased) {
+            lease.disks.freeHome();
         }
     }
 
@@ -113,7 +116,7 @@ final class RocksStore implements OptionsHook {
         if (result instanceof DBOptions) {
             keepLogOpenable((DBOptions) result);
             if (spreader != null) {
-                spreader.listenTo((DBOptions) result);
+                spreader.adjust((DBOptions) result);
             }
         }
         return result;

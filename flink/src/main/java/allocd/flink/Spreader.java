@@ -6,6 +6,7 @@ import static java.util.stream.Collectors.summingLong;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -24,7 +25,10 @@ import org.rocksdb.TableFileCreationBriefInfo;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** What the spread placement adds to a RocksDB: it sends each new table to a disk, sizes tables and moves them. */
+/**
+ * Sends each of a RocksDB's new tables to a disk. Under the spread placement it also sizes tables and moves them;
+ * under single it only keeps them out of a home that is not leased, and the options stay stock.
+ */
 final class Spreader implements AutoCloseable {
     private static final Logger LOG = LoggerFactory.getLogger(Spreader.class);
 
@@ -34,19 +38,32 @@ final class Spreader implements AutoCloseable {
     /** RocksDB derives this limit from the table size. Small tables should not mean small compactions. */
     private static final long STOCK_COMPACTION_BYTES = 25 * STOCK_TABLE_BYTES;
 
+    /**
+     * RocksDB 8 asks the kernel to read 2 MiB ahead of a compaction, gets no more than the device's largest request,
+     * and reads the rest block by block. That makes a move cost hundreds of requests. Any device grants 128 KiB.
+     */
+    private static final long STOCK_READAHEAD_BYTES = 2 << 20;
+
+    private static final long READAHEAD_BYTES = 120 << 10;
+
+    /** How long the reads of a table that has been moved may take to end. */
+    private static final Duration LAST_READS = Duration.ofSeconds(3);
+
     private final Disks disks;
     private final Tables tables;
     private final Path home;
+    private final boolean spread;
     private final Pace pace;
     private final Map<String, Long> tableBytes = new ConcurrentHashMap<>();
 
     /** The size that a column family starts with. */
     private volatile long firstTableBytes;
 
-    private volatile boolean userSetsTableSize;
+    private volatile boolean keepsTableSize;
     private volatile Database db; // null during the restore
     private volatile Thread mover;
     private volatile int lastJob;
+    private Deadline afterMove = Deadline.in(Duration.ZERO); // only the store's thread uses it
 
     // Only the task's thread uses these.
     private Listener listener;
@@ -56,12 +73,17 @@ final class Spreader implements AutoCloseable {
         this.disks = disks;
         this.tables = tables;
         this.home = home;
+        this.spread = config.get(AllocdOptions.PLACEMENT) == Placement.SPREAD;
         this.pace = new Pace(config.get(AllocdOptions.MOVE_RATE).getBytes());
         this.firstTableBytes = disks.unitBytes(restoredBytes, STOCK_TABLE_BYTES);
-        this.userSetsTableSize = config.containsKey(TABLE_SIZE_KEY);
+        this.keepsTableSize = !spread || config.containsKey(TABLE_SIZE_KEY);
     }
 
-    void listenTo(DBOptions options) {
+    /** Takes the options as the user's factory has left them. */
+    void adjust(DBOptions options) {
+        if (spread && !options.useDirectReads() && options.compactionReadaheadSize() == STOCK_READAHEAD_BYTES) {
+            options.setCompactionReadaheadSize(READAHEAD_BYTES);
+        }
         listener = new Listener();
         List<AbstractEventListener> listeners = new ArrayList<>(options.listeners());
         listeners.add(listener);
@@ -71,14 +93,14 @@ final class Spreader implements AutoCloseable {
     /** Sets our table size before the user's factory runs, so that any size which that sets wins. */
     Object adjust(ColumnFamilyOptions options, SupplierWithException<Object, Exception> user) throws Exception {
         adoptRestored();
-        userSetsTableSize |= options.targetFileSizeBase() != STOCK_TABLE_BYTES;
+        keepsTableSize |= options.targetFileSizeBase() != STOCK_TABLE_BYTES;
         long marked = firstTableBytes + 1; // no user would choose it
-        if (!userSetsTableSize) {
+        if (!keepsTableSize) {
             options.setTargetFileSizeBase(marked);
         }
         ColumnFamilyOptions result = (ColumnFamilyOptions) user.get();
         if (result.targetFileSizeBase() != marked) {
-            userSetsTableSize = true;
+            keepsTableSize = true;
             firstTableBytes = result.targetFileSizeBase();
             return result;
         }
@@ -111,7 +133,7 @@ final class Spreader implements AutoCloseable {
 
     /** Lets each column family's tables grow with it, so that a large one has no more files than in stock Flink. */
     void resize() throws IOException, RocksDBException {
-        if (userSetsTableSize) {
+        if (keepsTableSize) {
             return;
         }
         Map<String, Long> sizes = tables.ask(all -> all.stream()
@@ -143,7 +165,7 @@ final class Spreader implements AutoCloseable {
                 .or(() -> readsDisks ? Balance.surplus(all, disks, this::tableBytes) : Optional.empty())
                 .map(table -> table.facts));
         if (chosen.isEmpty()) {
-            if (disks.toEmpty().stream().anyMatch(disk -> disk.pinnedBytes.get() > 0)) {
+            if (afterMove.millisLeft() > 0 || disks.toEmpty().stream().anyMatch(disk -> disk.pinnedBytes.get() > 0)) {
                 db.dropReplacedTables();
             }
             return Long.MAX_VALUE;
@@ -152,6 +174,7 @@ final class Spreader implements AutoCloseable {
         pace.start(table.size());
         mover = Thread.currentThread();
         db.rewrite(table, tableBytes(Database.family(table)));
+        afterMove = Deadline.in(LAST_READS.plusMillis(pace.millisUntilFree()));
         return pace.millisUntilFree();
     }
 
