@@ -2,6 +2,7 @@ package flink_test
 
 import (
 	"fmt"
+	"math"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -55,7 +56,7 @@ func cappedTrack(b *testing.B, more config) (*track, *rig.Rig) {
 	for _, disk := range r.Disks {
 		disks = append(disks, disk)
 	}
-	return startTrack(b, r.Paths(), disks, more), r
+	return startTrack(b, r.Paths(), disks, cappedIOPS, more), r
 }
 
 func cloudTrack(b *testing.B) *track {
@@ -65,24 +66,26 @@ func cloudTrack(b *testing.B) *track {
 		v := mountVolume(b, cloudLatency)
 		paths, disks = append(paths, v.path), append(disks, v)
 	}
-	return startTrack(b, paths, disks, uncached)
+	return startTrack(b, paths, disks, cloudIOPS, uncached)
 }
 
 // cappedRate is track.rate, and also prints how much of their limit the disks' reads used.
-func cappedRate(b *testing.B, tr *track, r *rig.Rig, j *job, warm time.Duration) float64 {
+func cappedRate(b *testing.B, tr *track, r *rig.Rig, j *job, warm, span time.Duration) float64 {
 	reads := func() (sum float64) {
 		for _, disk := range r.Disks {
 			sum += field(b, filepath.Join("/sys/block", filepath.Base(disk.Device()), "stat"), 0)
 		}
 		return sum
 	}
-	start := time.Now().Add(warm)
-	return tr.run(j, cappedIOPS, func() {
+	var start time.Time
+	done := tr.run(j, func() {
 		time.Sleep(warm)
+		start = time.Now()
 		before := reads()
-		time.Sleep(window)
-		fmt.Printf("the disks read at %.0f%% of their limit\n", 100*(reads()-before)/window.Seconds()/float64(cappedIOPS*len(r.Disks)))
-	}).rate(start, window)
+		time.Sleep(span)
+		fmt.Printf("the disks read at %.0f%% of their limit\n", 100*(reads()-before)/span.Seconds()/float64(cappedIOPS*len(r.Disks)))
+	})
+	return done.rate(start, span)
 }
 
 // BenchmarkCapped runs on disks that the kernel limits in IOPS.
@@ -97,8 +100,8 @@ func BenchmarkCapped(b *testing.B) {
 		{"devices", zipf, "250000", []entrant{stockRocksDB("DevicesJob"), placed("DevicesJob", "spread")}},
 	} {
 		b.Run(load.name, func(b *testing.B) {
-			race(b, "events/s", *rounds, load.entrants, func(e entrant) float64 {
-				return cappedRate(b, tr, r, tr.load(b, e, load.exponent, load.keys), warmUp)
+			race(b, "events/s", load.entrants, func(e entrant) float64 {
+				return cappedRate(b, tr, r, tr.load(b, e, load.exponent, load.keys), warmUp, window)
 			})
 		})
 	}
@@ -109,9 +112,8 @@ func BenchmarkCapped(b *testing.B) {
 func raceSQL(b *testing.B, tr *track) {
 	const events = 5000
 	digests := map[string]bool{}
-	race(b, "events/s", *rounds, []entrant{stockRocksDB("SqlJoinJob"), placed("SqlJoinJob", "spread")}, func(e entrant) float64 {
+	race(b, "events/s", []entrant{stockRocksDB("SqlJoinJob"), placed("SqlJoinJob", "spread")}, func(e entrant) float64 {
 		j := tr.load(b, e, zipf, keysFor8MiB, strconv.Itoa(events))
-		tr.limit(cappedIOPS)
 		start := time.Now()
 		j.order("measure")
 		results := j.accumulators()
@@ -135,10 +137,10 @@ func raceSQL(b *testing.B, tr *track) {
 func BenchmarkBuffered(b *testing.B) {
 	tr, r := cappedTrack(b, config{"taskmanager.memory.managed.size": "32m"})
 	limitPageCache(b, tr.taskManagers, 64<<20)
-	race(b, "events/s", *rounds, []entrant{stockRocksDB("DiskBoundJob"), placed("DiskBoundJob", "spread")}, func(e entrant) float64 {
+	race(b, "events/s", []entrant{stockRocksDB("DiskBoundJob"), placed("DiskBoundJob", "spread")}, func(e entrant) float64 {
 		j := tr.load(b, e, zipf, "65536")
-		time.Sleep(3 * time.Second) // so much state has longer compactions
-		return cappedRate(b, tr, r, j, 2*warmUp)
+		tr.unlimited(func() { time.Sleep(settle) })        // so much state has longer compactions
+		return cappedRate(b, tr, r, j, 2*warmUp, 3*window) // long enough for flushes and moves
 	})
 }
 
@@ -184,24 +186,20 @@ func limitPageCache(b *testing.B, processes []*jvm, bytes float64) {
 func BenchmarkCloud(b *testing.B) {
 	tr := cloudTrack(b)
 	stockForSt := config{"state.backend.type": "forst", "state.backend.forst.primary-dir": "local-dir"}
-	run := func(b *testing.B, times int, entrants ...entrant) {
-		race(b, "events/s", times, entrants, func(e entrant) float64 { return tr.rate(tr.load(b, e, zipf, keysFor8MiB), cloudIOPS) })
-	}
 	b.Run("zipf", func(b *testing.B) {
-		run(b, *rounds, stockRocksDB("DiskBoundJob"), async("spread"))
-	})
-	b.Run("others", func(b *testing.B) {
-		run(b, 1,
+		race(b, "events/s", []entrant{
+			stockRocksDB("DiskBoundJob"),
 			placed("DiskBoundJob", "spread"),
-			entrant{"forst", "AsyncDiskBoundJob", stockForSt},
-			entrant{"forst-32-reads", "AsyncDiskBoundJob", stockForSt.with(config{"state.backend.forst.executor.read-io-parallelism": "32"})},
-		)
+			{"forst", "AsyncDiskBoundJob", stockForSt},
+			{"forst-32-reads", "AsyncDiskBoundJob", stockForSt.with(config{"state.backend.forst.executor.read-io-parallelism": "32"})},
+			async("spread"),
+		}, func(e entrant) float64 { return tr.rate(tr.load(b, e, zipf, keysFor8MiB)) })
 	})
 	b.Run("slowdown", func(b *testing.B) {
 		const reaction, after = 2 * time.Second, 6 * time.Second
-		race(b, "events/s", *rounds, []entrant{async("spread"), async("mirror")}, func(e entrant) float64 {
+		race(b, "events/s", []entrant{async("spread"), async("mirror")}, func(e entrant) float64 {
 			var drop time.Time
-			done := tr.run(tr.load(b, e, zipf, keysFor8MiB), cloudIOPS, func() {
+			done := tr.run(tr.load(b, e, zipf, keysFor8MiB), func() {
 				time.Sleep(warmUp + after)
 				drop = time.Now()
 				must(b, tr.disks[1].SetLimits(rig.Limits{IOPS: cloudIOPS / 10}))
@@ -214,62 +212,77 @@ func BenchmarkCloud(b *testing.B) {
 	})
 }
 
-// BenchmarkCached has a state that fits in memory. It counts the TaskManagers' CPU time, which other
-// work on the machine disturbs less than it does their speed.
+// BenchmarkCached has a state that fits in memory, and counts the TaskManagers' CPU time. On a shared host even
+// that swings by a fifth from one run to the next. So both sides run at once, in two clusters that they then swap.
 func BenchmarkCached(b *testing.B) {
 	const events = 300_000
-	tr, _ := cappedTrack(b, config{
+	options := config{
 		"env.java.opts.all": "-XX:+UseParallelGC" + openModules, "taskmanager.memory.segment-size": "32kb",
 		"taskmanager.memory.managed.size": "1g",
-	})
-	cpuMicroseconds := func() (sum float64) {
-		for _, p := range tr.taskManagers {
-			sum += 1e4 * (field(b, p.proc("stat"), 13) + field(b, p.proc("stat"), 14))
+	}
+	first := startTrack(b, disksFor(b, 4), nil, 0, options)
+	tracks := []*track{first, first.another(b, options)}
+	cost := func(entrants ...entrant) (cpu [2]float64) {
+		var jobs [2]*job
+		for i, tr := range tracks {
+			jobs[i] = tr.load(b, entrants[i], zipf, keysFor8MiB, strconv.Itoa(events))
 		}
-		return sum
+		for i, tr := range tracks {
+			cpu[i] = -tr.cpuSeconds()
+			jobs[i].order("measure")
+		}
+		for i, tr := range tracks {
+			jobs[i].awaitEnd("FINISHED")
+			cpu[i] += tr.cpuSeconds()
+		}
+		fmt.Printf("%s %.1f and %s %.1f µs of CPU for each event\n", entrants[0].name, cpu[0]*1e6/events, entrants[1].name, cpu[1]*1e6/events)
+		return cpu
 	}
-	measure := func(e entrant) float64 {
-		j := tr.load(b, e, zipf, keysFor8MiB, strconv.Itoa(events))
-		before := cpuMicroseconds()
-		j.order("measure")
-		j.awaitEnd("FINISHED")
-		return (cpuMicroseconds() - before) / events
+	stock, spread := syncEntrants[0], syncEntrants[2]
+	cost(stock, spread) // for the compiler
+	cost(spread, stock)
+	race(b, "%-of-stock", syncEntrants[1:], func(e entrant) float64 {
+		there, back := cost(stock, e), cost(e, stock)
+		return 100 * math.Sqrt(there[1]/there[0]*back[0]/back[1])
+	})
+}
+
+func (tr *track) cpuSeconds() (sum float64) {
+	const userTicks, systemTicks, perSecond = 13, 14, 100
+	for _, p := range tr.taskManagers {
+		sum += (field(tr.t, p.proc("stat"), userTicks) + field(tr.t, p.proc("stat"), systemTicks)) / perSecond
 	}
-	for _, e := range syncEntrants {
-		measure(e) // for the compiler
-	}
-	race(b, "CPU-µs/event", *rounds, syncEntrants, measure)
+	return sum
 }
 
 // BenchmarkLocalRecovery times an incremental checkpoint of a state that has not changed.
 func BenchmarkLocalRecovery(b *testing.B) {
 	r := rigtest.New(b, 5, rig.Spec{Size: 2 << 30, Limits: rig.Limits{BytesPerSecond: 50 << 20}})
-	tr := startTrack(b, r.Paths()[:4], nil, config{"taskmanager.state.local.root-dirs": r.Paths()[4]})
-	for _, on := range []string{"false", "true"} {
-		if on == "true" {
-			tr.replaceTaskManagers(2, config{localRecovery: on})
-		}
-		b.Run("on="+on, func(b *testing.B) {
-			entrants := []entrant{stockRocksDB("DiskBoundJob"), placed("DiskBoundJob", "spread")}
-			race(b, "ms", *rounds, entrants, func(e entrant) float64 {
-				j := tr.load(b, e, uniform, keysFor8MiB)
-				defer j.cancel()
-				var millis []float64
-				for range 5 {
-					j.checkpoint()
-					var stats struct {
-						Latest struct {
-							Completed struct {
-								Millis float64 `json:"end_to_end_duration"`
-							}
-						}
-					}
-					time.Sleep(300 * time.Millisecond) // for the last copy's removal
-					j.call(http.MethodGet, "/checkpoints", nil, &stats)
-					millis = append(millis, stats.Latest.Completed.Millis)
-				}
-				return median(millis)
-			})
-		})
+	off := startTrack(b, r.Paths()[:4], nil, 0, nil)
+	on := off.another(b, config{localRecovery: "true", "taskmanager.state.local.root-dirs": r.Paths()[4]})
+	tracks := map[string]*track{}
+	var entrants []entrant
+	for _, e := range []entrant{placed("DiskBoundJob", "spread"), stockRocksDB("DiskBoundJob")} {
+		tracks[e.name+"-off"], tracks[e.name+"-on"] = off, on
+		entrants = append(entrants, entrant{e.name + "-off", e.class, e.options}, entrant{e.name + "-on", e.class, e.options})
 	}
+	race(b, "ms", entrants, func(e entrant) float64 {
+		j := tracks[e.name].load(b, e, uniform, keysFor8MiB)
+		defer j.cancel()
+		var millis []float64
+		for range 7 {
+			j.checkpoint()
+			var stats struct {
+				Latest struct {
+					Completed struct {
+						Millis float64 `json:"end_to_end_duration"`
+					}
+				}
+			}
+			time.Sleep(300 * time.Millisecond) // for the last copy's removal
+			j.call(http.MethodGet, "/checkpoints", nil, &stats)
+			millis = append(millis, stats.Latest.Completed.Millis)
+		}
+		return median(millis)
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 var rounds = flag.Int("rounds", 3, "how often a benchmark measures each side")
 
 const (
+	settle = 3 * time.Second // for a load's last compactions
 	warmUp = 5 * time.Second
 	window = 10 * time.Second
 )
@@ -26,7 +28,8 @@ const (
 type track struct {
 	*cluster
 	node  node
-	disks []limited
+	disks []limited // none if their speed stays as it is
+	iops  int
 }
 
 type limited interface{ SetLimits(limits rig.Limits) error }
@@ -38,52 +41,75 @@ type entrant struct {
 }
 
 // startTrack gives stock Flink the same disks as allocd.
-func startTrack(b *testing.B, paths []string, disks []limited, more config) *track {
-	n := startNode(b, paths)
-	own := strings.Join(paths, "/stock,") + "/stock"
-	tr := &track{node: n, disks: disks, cluster: startCluster(b, install(b, newest), config{
+func startTrack(b *testing.B, paths []string, disks []limited, iops int, more config) *track {
+	tr := &track{node: startNode(b, paths), disks: disks, iops: iops}
+	tr.setLimits(b, iops)
+	b.Cleanup(func() { tr.setLimits(b, 0) })
+	return tr.another(b, more)
+}
+
+// another starts one more cluster on a track's node.
+func (tr *track) another(b *testing.B, more config) *track {
+	own := strings.Join(tr.node.disks, "/stock,") + "/stock"
+	return &track{node: tr.node, disks: tr.disks, iops: tr.iops, cluster: startCluster(b, install(b, newest), config{
 		"restart-strategy.type": "none",
 		// Short queues, so that the source feels the slowest subtask within the warm-up.
 		"taskmanager.memory.segment-size": "4kb",
 
-		"state.backend.type": plugin, option + "address": n.Addr, option + "required": "true", option + "timeout": "1min",
+		"state.backend.type": plugin, option + "address": tr.node.Addr, option + "required": "true", option + "timeout": "1min",
 		"state.backend.rocksdb.localdir": own, "state.backend.forst.local-dir": own,
 		"execution.checkpointing.dir": "file://" + b.TempDir(), "execution.checkpointing.incremental": "true",
 		"execution.checkpointing.interval": "1h", "execution.checkpointing.min-pause": "0",
 	}.with(more))}
-	b.Cleanup(func() { tr.limit(0) })
-	return tr
 }
 
-func (tr *track) limit(iops int) {
+func (tr *track) setLimits(t testing.TB, iops int) {
 	for _, disk := range tr.disks {
-		must(tr.t, disk.SetLimits(rig.Limits{IOPS: iops}))
+		must(t, disk.SetLimits(rig.Limits{IOPS: iops}))
 	}
 }
 
-// load starts a job of Load.java, and returns when its state is on the disks. Loading is not measured.
+// unlimited saves time on work that is not measured. The daemon is down meanwhile: if it learned those speeds,
+// it would take the first disk to meet its limit for one that has slowed.
+func (tr *track) unlimited(work func()) {
+	if len(tr.disks) > 0 {
+		tr.node.Stop(syscall.SIGTERM)
+		defer tr.node.Start()
+	}
+	tr.setLimits(tr.t, 0)
+	work()
+	tr.setLimits(tr.t, tr.iops)
+}
+
+// load starts a job of Load.java, and returns when its state is on the disks.
 func (tr *track) load(b *testing.B, e entrant, args ...string) *job {
-	tr.limit(0)
-	j := tr.submit(b, e.class, e.options.with(config{"parallelism.default": "8"}), args...).awaitRunning()
-	j.checkpoint()
-	time.Sleep(2 * time.Second) // for the last compactions
+	j := tr.submit(b, e.class, e.options.with(config{"parallelism.default": "8"}), args...)
+	await(b, "the subtasks have their leases", func() bool { return j.subtasksRun() || j.ended() })
+	tr.unlimited(func() {
+		j.awaitRunning().checkpoint()
+		time.Sleep(settle)
+	})
 	return j
 }
 
-// run lets a loaded job go at a limit until during returns, and gives the times at which events were done.
-func (tr *track) run(j *job, iops int, during func()) timeline {
-	tr.limit(iops)
+// run lets a loaded job go until during returns, and gives the times at which events were done.
+func (tr *track) run(j *job, during func()) (done timeline) {
 	j.order("measure")
 	during()
 	j.order("finish")
-	tr.limit(0)
-	return parseTimeline(j.accumulators()["done"])
+	tr.unlimited(func() { done = parseTimeline(j.accumulators()["done"]) })
+	return done
 }
 
 // rate is the events per second of a warm job.
-func (tr *track) rate(j *job, iops int) float64 {
-	start := time.Now().Add(warmUp)
-	return tr.run(j, iops, func() { time.Sleep(warmUp + window) }).rate(start, window)
+func (tr *track) rate(j *job) float64 {
+	var start time.Time
+	done := tr.run(j, func() {
+		time.Sleep(warmUp)
+		start = time.Now()
+		time.Sleep(window)
+	})
+	return done.rate(start, window)
 }
 
 // timeline counts events by tenths of a second, as Load.java does.
@@ -108,9 +134,9 @@ func (counts timeline) rate(start time.Time, span time.Duration) float64 {
 }
 
 // race measures the entrants in turns, and reports each one's median against the first's.
-func race(b *testing.B, unit string, times int, entrants []entrant, measure func(entrant) float64) {
+func race(b *testing.B, unit string, entrants []entrant, measure func(entrant) float64) {
 	figures := map[string][]float64{}
-	for range times {
+	for range *rounds {
 		for _, e := range entrants {
 			figure := measure(e)
 			figures[e.name] = append(figures[e.name], figure)
