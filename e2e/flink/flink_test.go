@@ -78,6 +78,7 @@ func runSuite(t *testing.T, in installation) {
 		for _, placement := range []string{"single", "spread"} {
 			t.Run("only links under "+placement, func(t *testing.T) { s.localRecovery(t, placement) })
 		}
+		t.Run("falls back on the remote checkpoint", s.lostLocalTables)
 	})
 }
 

@@ -54,3 +54,19 @@ func (s suite) localRecovery(t *testing.T, placement string) {
 	s.node.awaitEmpty(t, nil)
 	s.node.awaitNoFiles(t, "*.sst")
 }
+
+// lostLocalTables leaves the local checkpoint's links dangling, as a lost disk or a TaskManager's restart does.
+func (s suite) lostLocalTables(t *testing.T) {
+	j := s.count(t, config{"parallelism.default": "1"}).awaitRunning()
+	j.checkpoint()
+	tables := glob(t, s.node.leases(t)[0].Path, "*.sst")
+	if len(tables) == 0 {
+		t.Fatal("the lease has no tables, so this test proves nothing")
+	}
+	for _, table := range tables {
+		must(t, os.Remove(table))
+	}
+	j.failOnce()
+	j.finishExactly(true)
+	s.node.awaitEmpty(t, nil)
+}
