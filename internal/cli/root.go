@@ -56,7 +56,7 @@ func Root() *cobra.Command {
 		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
 	})
 	root.AddCommand(
-		serveCommand(), runCommand(), keeperCommand(), statusCommand(), diskCommand(), releaseCommand(),
+		serveCommand(), runCommand(), keeperCommand(), statusCommand(), diskCommand(), releaseCommand(), csiCommand(), flinkJarCommand(),
 		demo.Command(), doctor.Command(), bench.Command(), stripe.Command(), checkpointcmd.Command(), export.Command(), version.Command(),
 	)
 	return root
