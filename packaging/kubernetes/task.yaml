@@ -1,10 +1,9 @@
-# What a task's pod needs in order to lease from its node's allocd. See docs/install.md.
+# What a task's pod needs in order to lease from its node's allocd. See docs/kubernetes.md.
 apiVersion: v1
 kind: Pod
 metadata:
   name: stream-task
 spec:
-  nodeSelector: {allocd: enabled}
   containers:
     - name: task
       image: example.com/stream-task:v1 # your job, with the Go client, the Flink plug-in or "allocd run"

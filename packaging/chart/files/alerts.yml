@@ -1,0 +1,1 @@
+../../../docker/prometheus/alerts.yml
