@@ -14,6 +14,8 @@ description: |-
 
 contents:
   - {src: allocd, dst: /usr/bin/allocd}
+  - {src: allocd-flink.jar, dst: /usr/share/allocd/allocd-flink.jar}
+  - {src: chart, dst: /usr/share/allocd/chart, type: tree}
   - {src: allocd.example.yaml, dst: /etc/allocd/allocd.yaml, type: config|noreplace}
   - {src: allocd.sysusers, dst: /usr/lib/sysusers.d/allocd.conf}
   - {src: completions/allocd.bash, dst: /usr/share/bash-completion/completions/allocd}
@@ -29,6 +31,7 @@ contents:
   - {packager: rpm, src: completions/allocd.zsh, dst: /usr/share/zsh/site-functions/_allocd}
   # rpm removes only the folders that a package lists.
   - {packager: rpm, dst: /etc/allocd, type: dir}
+  - {packager: rpm, dst: /usr/share/allocd, type: dir}
   - {packager: rpm, dst: /usr/share/doc/allocd, type: dir}
 
 scripts:

@@ -47,6 +47,7 @@ func importImage(t *testing.T, e *engine, name string, files map[string]string, 
 	for link, target := range map[string]string{
 		"bin": "usr/bin", "lib": "usr/lib", "lib64": "usr/lib64", "opt/busybox/wget": "busybox",
 		"usr/bin/sh": "/opt/busybox/busybox", "usr/bin/mkdir": "/opt/busybox/busybox", "usr/bin/cp": "/opt/busybox/busybox",
+		"usr/bin/rm": "/opt/busybox/busybox",
 	} {
 		must(t, os.Symlink(target, filepath.Join(root, link)))
 	}

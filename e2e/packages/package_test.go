@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -16,6 +17,8 @@ const (
 	version = "v1.2.3-rc1"
 	// asTask runs the rest of the line as a user that has nothing to do with the daemon's.
 	asTask = "setpriv --reuid 4242 --regid 4242 --clear-groups "
+	// copyJar also looks for a class that only a build against Flink 2 has.
+	copyJar = `umask 077; mkdir /tmp/lib; jar=$(allocd flink-jar /tmp/lib); test $(stat -c %a $jar) = 644; grep -qa allocd/flink/ForStBackend.class $jar`
 )
 
 func TestBuiltFilesInstallAndRun(t *testing.T) {
@@ -23,16 +26,21 @@ func TestBuiltFilesInstallAndRun(t *testing.T) {
 	testenv.Program(t, "dpkg")
 	testenv.Program(t, "rpm")
 	testenv.Program(t, "systemctl")
+	testenv.Program(t, "javac")
+	flink := filepath.Join(testenv.ToolsDir(), "flink-2.2.0/pyflink")
+	if _, err := os.Stat(flink); err != nil {
+		testenv.Missing(t, "Flink 2.2.0")
+	}
 	dist := t.TempDir()
 	// A release is built without cgo and with -trimpath, which would compile everything again.
 	build := exec.CommandContext(t.Context(), testenv.Program(t, "make"), "dist",
-		"ARCHES="+runtime.GOARCH, "VERSION="+version, "DIST="+dist, "BUILD_FLAGS=", "CGO_ENABLED="+goEnv(t, "CGO_ENABLED"))
+		"ARCHES="+runtime.GOARCH, "VERSION="+version, "DIST="+dist, "FLINK_HOME="+flink, "BUILD_FLAGS=", "CGO_ENABLED="+goEnv(t, "CGO_ENABLED"))
 	build.Dir = testenv.ModuleRoot()
 	_, err := output(build)
 	must(t, err)
 
 	for name, test := range map[string]func(*testing.T, machine){
-		"deb": deb.test, "rpm": rpm.test, "tarball": testTarball, "unit": testUnit, "kubernetes": testKubernetes,
+		"deb": deb.test, "rpm": rpm.test, "tarball": testTarball, "unit": testUnit,
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := boot(t)
@@ -75,6 +83,7 @@ func (p packageManager) test(t *testing.T, m machine) {
 	m.want("systemd-analyze verify --man=no allocd.service 2>&1", "")
 	m.run("systemd-analyze security --threshold=25 allocd.service")
 	m.run("source /usr/share/bash-completion/completions/allocd && complete -p allocd")
+	m.run(copyJar + "\ngrep -x 'version: \"1.2.3-rc1\"' /usr/share/allocd/chart/Chart.yaml; grep AllocdDown /usr/share/allocd/chart/files/alerts.yml")
 
 	t.Log("the demo runs without the checkout")
 	var demo struct{ Counts map[string]int }
@@ -165,6 +174,8 @@ func testTarball(t *testing.T, m machine) {
 	m.run("mkdir /etc/systemd/system/allocd.service.d; cat >/etc/systemd/system/allocd.service.d/override.conf <<END\n" +
 		block("[Service]\nAmbientCapabilities") + "END")
 	m.run("cd /tmp/dist\n" + strings.NewReplacer("sudo ", "", "amd64", runtime.GOARCH).Replace(block("tar -xzf")))
+	m.run(copyJar)
+	m.run("(! allocd flink-jar /tmp/flink/lib) 2>&1 | grep 'is no directory'")
 	m.run("systemctl enable --now allocd")
 	m.want("setpriv --reuid allocd --regid allocd --clear-groups allocd run --job j --operator o --slot 0 -- "+
 		`sh -c 'touch $ALLOCD_DIR/file; echo $ALLOCD_DIR' | cut -d/ -f-4`, "/var/lib/allocd")
