@@ -24,7 +24,7 @@ var hostPrograms = []string{"dash", "blkid", "blockdev", "lsblk", "mountpoint", 
 
 var lvmCommands = []string{"pvcreate", "pvs", "pvmove", "pvremove", "vgremove", "vgcreate", "vgs", "lvcreate", "lvs"}
 
-var modules = []string{"virtio_pci", "virtio_blk", "dm-raid", "dm-mirror", "raid10", "raid0", "xfs"}
+var modules = []string{"virtio_pci", "virtio_blk", "dm-raid", "dm-mirror", "raid10", "raid0", "xfs", "loop"}
 
 // kit is the folder where scripts/setup unpacked Debian's kernel, lvm2 and busybox.
 type kit string

@@ -11,14 +11,16 @@ import (
 
 // guardScript waits for its parent's death and then takes the rig down. It needs the signal as well
 // as the end of its input, since a parent with a thread stuck on a frozen disk never closes the pipe.
-// It holds the throttled devices open, so their numbers are still the rig's when it lifts the rules.
+// It holds the throttled devices open, so their numbers are still the rig's when it lifts the rules,
+// which are its arguments in pairs of a file and a text.
 // The test of the mount point matters: fsfreeze acts on whatever file system holds a path.
 const guardScript = `
 trap : USR1
 read -r _
-for group in $CGROUPS; do for device in $DEVICES; do
-	for rule in "$group"/blkio.throttle.*_device; do echo "$device 0" >"$rule"; done
-done; done
+while [ $# -gt 0 ]; do
+	for device in $DEVICES; do echo "$device $2" >"$1"; done
+	shift 2
+done
 for disk in "$ROOT"/*; do
 	while mountpoint -q "$disk"; do fsfreeze -u "$disk"; umount -l "$disk" || exit; done
 done
@@ -32,13 +34,16 @@ type guard struct {
 }
 
 func startGuard(root string, disks []*Disk) (*guard, error) {
-	cmd := exec.Command("sh", "-c", guardScript)
+	cmd := exec.Command("sh", "-c", guardScript, "guard")
+	for _, lifted := range rules(Limits{}) {
+		cmd.Args = append(cmd.Args, lifted.file, lifted.text)
+	}
 	var devices []string
 	for _, disk := range disks {
 		devices = append(devices, disk.lower.number)
 		cmd.ExtraFiles = append(cmd.ExtraFiles, disk.lower.File)
 	}
-	cmd.Env = append(os.Environ(), "ROOT="+root, "DEVICES="+strings.Join(devices, " "), "CGROUPS="+strings.Join(cgroups(), " "))
+	cmd.Env = append(os.Environ(), "ROOT="+root, "DEVICES="+strings.Join(devices, " "))
 	// A session of its own keeps Ctrl-C from it.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGUSR1}
 	if _, err := cmd.StdinPipe(); err != nil {

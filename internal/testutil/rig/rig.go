@@ -16,8 +16,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-
-	"golang.org/x/sys/unix"
 )
 
 // MinSize is the smallest disk that has room for a journal.
@@ -46,8 +44,8 @@ func Check() error {
 	if os.Geteuid() != 0 {
 		return lacks("root")
 	}
-	if unix.Access(filepath.Join(blkioRoot, "blkio.throttle.read_iops_device"), unix.W_OK) != nil {
-		return lacks("the cgroup v1 blkio controller at " + blkioRoot)
+	if err := checkThrottle(); err != nil {
+		return lacks(err.Error())
 	}
 	control, err := os.OpenFile(loopControl, os.O_RDWR, 0)
 	if err != nil {

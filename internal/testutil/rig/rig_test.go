@@ -8,7 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
+	"regexp"
 	"testing"
 	"time"
 
@@ -151,12 +151,12 @@ func TestFailsUnderOpenFilesAndReturns(t *testing.T) {
 var marked = rig.Spec{Size: rig.MinSize + 7*4096, Limits: rig.Limits{IOPS: 987654}}
 
 func traces(path, device string) (found []string) {
-	for file, text := range map[string]string{
-		"/proc/mounts": path,
-		"/sys/fs/cgroup/blkio/blkio.throttle.read_iops_device": fmt.Sprint(device, " ", marked.Limits.IOPS),
-		"/sys/dev/block/" + device + "/size":                   fmt.Sprint(marked.Size / 512),
+	for file, pattern := range map[string]string{
+		"/proc/mounts":                       regexp.QuoteMeta(path),
+		rig.RuleFile():                       fmt.Sprintf(`(?m)^%s .*\b%d\b`, device, marked.Limits.IOPS),
+		"/sys/dev/block/" + device + "/size": fmt.Sprint(marked.Size / 512),
 	} {
-		if data, _ := os.ReadFile(file); strings.Contains(string(data), text) {
+		if data, _ := os.ReadFile(file); regexp.MustCompile(pattern).Match(data) {
 			found = append(found, file)
 		}
 	}
