@@ -18,13 +18,15 @@ lint:
 	golangci-lint run
 	cd e2e && golangci-lint run
 
-# TEST_STRICT turns a test that would skip for want of a component into a failure.
+# It ends with the tests that skipped for want of a component. Under TEST_STRICT=1 they fail instead.
 # A throwaway workspace puts both modules' packages in one queue, so that no core waits between them.
 # The tests themselves run outside it, as they do under plain "go test".
 # Go would reuse an e2e result although the main module has changed, so no result is cached.
 test: setup
 	$(MAKE) lint
 	mkdir -p bin && cd bin && rm -f go.work && go work init .. ../e2e
-	GOWORK="$(CURDIR)/bin/go.work" TEST_STRICT=1 go test -exec 'env GOWORK=off' -count 1 -race -p 3 -timeout 25m work
+	: >bin/skipped
+	GOWORK="$(CURDIR)/bin/go.work" TEST_SKIPPED="$(CURDIR)/bin/skipped" go test -exec 'env GOWORK=off' -count 1 -race -p 3 -timeout 25m work
+	@sort bin/skipped
 
 include $(wildcard mk/*.mk)

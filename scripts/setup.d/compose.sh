@@ -1,7 +1,6 @@
 # A Docker engine for the Compose test. It is unpacked under $TOOLS/engine and not installed, because
 # the package would start a service and would replace a Docker that the machine already has.
 debian iptables iproute2 util-linux libdevmapper1.02.1 libseccomp2
-conda compose 'docker-compose=5'
 
 if [[ ! -e $TOOLS/engine/.unpacked ]]; then
   apt_update
@@ -14,3 +13,4 @@ if [[ ! -e $TOOLS/engine/.unpacked ]]; then
     touch .unpacked
   )
 fi
+conda compose 'docker-compose=5'

@@ -6,7 +6,8 @@ if [[ ! -e $TOOLS/guest/.unpacked ]]; then
   apt_update
   depends() { apt-cache depends "$1" | awk -v prefix="$2" '$1 ~ /Depends:/ && index($2, prefix) == 1 { print $2 }'; }
   debian $(depends lvm2 lib)
-  unpack guest $(depends linux-image-cloud-amd64 linux-image) lvm2 busybox-static
+  kernel=$(depends linux-image-cloud-amd64 linux-image) # only Debian has it
+  unpack guest $kernel lvm2 busybox-static
   (
     cd "$TOOLS/guest"
     # Debian is moving these folders under /usr, one package at a time.

@@ -2,10 +2,12 @@
 package testenv
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 )
@@ -18,13 +20,19 @@ func Must(t testing.TB, err error) {
 	}
 }
 
-// Missing skips the test because the machine lacks something. Under "make test" it fails instead.
+// Missing skips the test because the machine lacks something, and notes that in the file that TEST_SKIPPED
+// names. Under TEST_STRICT it fails instead.
 func Missing(t testing.TB, what string) {
 	t.Helper()
 	if os.Getenv("TEST_STRICT") != "" {
 		t.Fatalf("needs %s", what)
 	}
-	t.Skipf("needs %s; \"make test\" sets it up", what)
+	if list, err := os.OpenFile(os.Getenv("TEST_SKIPPED"), os.O_WRONLY|os.O_APPEND, 0); err == nil {
+		dir, _ := os.Getwd()
+		fmt.Fprintf(list, "skipped %s %s: it needs %s\n", strings.TrimPrefix(dir, ModuleRoot()+"/"), t.Name(), what)
+		list.Close()
+	}
+	t.Skipf("needs %s; \"make test\" sets up what it can", what)
 }
 
 // NeedRoot skips the test unless it runs as root.
