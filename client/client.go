@@ -7,7 +7,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/allocd/allocd/internal/rest"
@@ -94,9 +93,6 @@ func (c *Client) call(ctx context.Context, method, path string, in, out any) err
 		defer cancel()
 		err := c.rest.Do(attempt, method, path, in, out)
 		if problem, ok := errors.AsType[*rest.Problem](err); ok {
-			if strings.HasPrefix(problem.Detail, "unknown field") {
-				problem.Detail += "; the daemon is older than this client, so upgrade it first"
-			}
 			return &Error{Status: problem.Status, Code: problem.Code, Detail: problem.Detail}
 		}
 		return err

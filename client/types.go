@@ -27,7 +27,7 @@ type Request struct {
 	Labels []string `json:"labels,omitempty"`
 	// Restorable says that the holder can rebuild the directory's contents, as from a checkpoint. Only
 	// then may the daemon remove it after the grace period, or give a fresh one for a disk that is away.
-	Restorable bool `json:"restorable,omitempty"`
+	Restorable bool `json:"restorable"` // always sent, so that a daemon which would remove any directory refuses
 	// Relocate takes a fresh directory at once, rather than wait, if the owner's disk is away.
 	// It implies Restorable.
 	Relocate bool `json:"relocate,omitempty"`

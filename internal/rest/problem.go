@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 )
 
 const problemType = "application/problem+json"
@@ -34,6 +35,10 @@ func readProblem(response *http.Response) *Problem {
 		json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(&problem) != nil {
 		problem = Problem{Detail: fmt.Sprintf("%s answered %q; is it allocd, and does it need https://?",
 			response.Request.URL.Host, response.Status)}
+	}
+	// Our clients send only what the daemon of their own release takes.
+	if strings.HasPrefix(problem.Detail, "unknown field") || strings.HasPrefix(problem.Detail, "unknown query parameter") {
+		problem.Detail += "; the daemon is older than this client, so upgrade it first"
 	}
 	problem.Status = response.StatusCode
 	return &problem
