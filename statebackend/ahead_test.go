@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"math/rand/v2"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -141,6 +142,29 @@ func TestLookAheadKeepsItsWindowInFlightAndReadsNoKeyTwice(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAnAnnouncedLoopReadsNothingItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, disk := onSlowDisk(t, 1500, func(s *sb.Store) {
+			for i := range 60 {
+				check(ranksOf(s, false).Set(strconv.Itoa(i/3), i%3-1, noise(i, 1500)))
+			}
+		})
+		m := ranksOf(s, false)
+		for key := range 20 {
+			m.PrefetchEntries(strconv.Itoa(key))
+		}
+		time.Sleep(time.Second)
+		began := time.Now()
+		for key := range 20 {
+			check(errors.Join(m.Delete(strconv.Itoa(key), 0), m.Set(strconv.Itoa(key), -2, []byte("new"))))
+			equal(t, collect(t, m.Descend(strconv.Itoa(key), sb.AtMost(0))), map[int][]byte{-2: []byte("new"), -1: noise(3*key, 1500)})
+		}
+		if disk.most < 10 || time.Since(began) > 0 {
+			t.Errorf("at most %d reads at once, and the loops took %v", disk.most, time.Since(began))
+		}
+	})
 }
 
 // The keys are cached when they are announced, and evicted before their turn.

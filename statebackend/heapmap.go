@@ -50,7 +50,8 @@ func (t *heapMaps[K, M, V]) get(key K, mapKey M) (value V, ok bool, err error) {
 	return value, false, t.keys.checkAbsent(key)
 }
 
-func (*heapMaps[K, M, V]) prefetch(K, M) {}
+func (*heapMaps[K, M, V]) prefetch(K, M)     {}
+func (*heapMaps[K, M, V]) prefetchEntries(K) {}
 
 func (t *heapMaps[K, M, V]) set(key K, mapKey M, value V) error {
 	value, err := t.copies.copy(value)

@@ -101,7 +101,9 @@ func (h *history) change(c cell) {
 		state := ranksOf(s, c.expires)
 		get, remove = func() ([]byte, bool, error) { return state.Get(c.key, n) }, func() error { return state.Delete(c.key, n) }
 		set, modify = func(v []byte) error { return state.Set(c.key, n, v) }, func(f func(*[]byte) error) error { return state.Modify(c.key, n, f) }
-		state.Prefetch(c.key, h.number())
+		if state.Prefetch(c.key, h.number()); h.rand.IntN(8) == 0 {
+			state.PrefetchEntries(c.key)
+		}
 	}
 	old, letter := h.live(c), byte('a'+h.rand.IntN(26))
 	edit := func(v *[]byte) {

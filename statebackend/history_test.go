@@ -250,6 +250,7 @@ func (h *history) nextCell() cell {
 			h.slotOf(c).lists[c.expires].Prefetch(c.key)
 		default:
 			h.slotOf(c).maps[c.expires].Prefetch(c.key, c.mapKey)
+			h.slotOf(c).maps[c.expires].PrefetchEntries(c.key)
 		}
 	}
 	c := h.coming[0]

@@ -38,37 +38,45 @@ type hot[K, M comparable, V any] struct {
 	state  *state
 	copies copier[V]
 	guard  guard[V]
-	values map[K]map[M]*hotValue[K, M, V]
+	values map[Pair[M, K]]*hotValue[K, M, V] // M comes first, since none would be padded at the end
+	byKey  map[K]*list.List                  // the same values, in a map state
 }
 
 type hotValue[K, M comparable, V any] struct {
-	hot    *hot[K, M, V]
-	key    K
-	mapKey M
-	value  V
 	place  *list.Element // in the store's hotList; nil once the value is no longer hot
 	isNew  bool          // the key had no value, and the first change has not ended well yet
-	users  int           // changes that are running, which may call the store
-	bytes  int64
+	recent bool          // it has been changed since the list last came round to it
+	users  int32         // changes that are running, which may call the store
 	// The value is measured again when calls reaches due.
 	calls, due int64
+	hot        *hot[K, M, V]
+	value      V
+
+	key    K
+	mapKey M
+	inKey  *list.Element // in byKey
+	bytes  int64
 }
 
-// hotList is the hot values of all of a store's states, the latest in front.
+// hotList is the hot values of all of a store's states. The one at the back is the next to go, unless
+// it has been changed of late.
 type hotList struct {
 	list.List
 	full bool // the engine has no room for more
 }
 
-// borrowed is a hot value or a state's hot values, of any types.
+// borrowed is a state's hot values, of any types.
 type borrowed interface {
-	// putBack ends the loan, unless the value is in use. The table then gets a copy.
+	// putBack ends the loans. Of a value that is in use, the table only gets a copy.
 	putBack() error
 	discard()
 }
 
 func newHot[K, M comparable, V any](st *state, table lender[K, M, V], copies copier[V], guard guard[V]) *hot[K, M, V] {
-	h := &hot[K, M, V]{lender: table, state: st, copies: copies, guard: guard, values: map[K]map[M]*hotValue[K, M, V]{}}
+	h := &hot[K, M, V]{lender: table, state: st, copies: copies, guard: guard, values: map[Pair[M, K]]*hotValue[K, M, V]{}}
+	if st.MapKey != "" {
+		h.byKey = map[K]*list.List{}
+	}
 	st.hot = h
 	return h
 }
@@ -77,7 +85,7 @@ func (h *hot[K, M, V]) find(key K, mapKey M) *hotValue[K, M, V] {
 	if len(h.values) == 0 {
 		return nil
 	}
-	return h.values[key][mapKey]
+	return h.values[Pair[M, K]{mapKey, key}]
 }
 
 func (h *hot[K, M, V]) modify(key K, mapKey M, change func(*V) error) (err error) {
@@ -90,10 +98,10 @@ func (h *hot[K, M, V]) modify(key K, mapKey M, change func(*V) error) (err error
 			return err
 		}
 	}
-	v.users++
+	v.users, v.recent = v.users+1, true
 	changed := false
 	defer func() { err = cmp.Or(err, v.finish(changed)) }() // even after a panic
-	if err = h.state.store.hot.use(v.place); err == nil {
+	if err = h.state.store.hot.makeRoom(); err == nil {
 		err = change(&v.value)
 	}
 	changed = err == nil
@@ -109,24 +117,35 @@ func (h *hot[K, M, V]) borrow(key K, mapKey M) (_ *hotValue[K, M, V], err error)
 	if v.value, found, err = h.take(key, mapKey); err != nil {
 		return nil, err
 	}
-	if h.values[key] == nil {
-		h.values[v.key] = map[M]*hotValue[K, M, V]{}
+	h.values[Pair[M, K]{v.mapKey, v.key}], v.isNew, v.place = v, !found, h.state.store.hot.PushFront(v)
+	if h.byKey != nil {
+		if h.byKey[key] == nil {
+			h.byKey[v.key] = list.New()
+		}
+		v.inKey = h.byKey[key].PushBack(v)
 	}
-	h.values[key][v.mapKey], v.isNew, v.place = v, !found, h.state.store.hot.PushFront(v)
 	return v, nil
 }
 
-// use makes a value the latest, and puts back the oldest while there are too many.
-func (l *hotList) use(place *list.Element) error {
-	l.MoveToFront(place)
-	for left := l.Len() - 1; left > 0 && (l.full || l.Len() > maxHot); left-- {
+// makeRoom puts values back while there are too many. It goes round twice at most.
+func (l *hotList) makeRoom() error {
+	for left := 2 * l.Len(); left > 0 && l.Len() > 1 && (l.full || l.Len() > maxHot); left-- {
 		oldest := l.Back()
 		l.MoveToFront(oldest) // in case it stays
-		if err := oldest.Value.(borrowed).putBack(); err != nil {
+		if err := oldest.Value.(interface{ age() error }).age(); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// age puts the value back at its second turn without a change.
+func (v *hotValue[K, M, V]) age() error {
+	if v.recent || v.users > 0 {
+		v.recent = false
+		return nil
+	}
+	return v.putBack()
 }
 
 // finish comes after each change.
@@ -211,8 +230,11 @@ func (v *hotValue[K, M, V]) discard() {
 	_ = v.charge(0) // giving back cannot fail
 	h.state.store.hot.Remove(v.place)
 	v.place = nil
-	if delete(h.values[v.key], v.mapKey); len(h.values[v.key]) == 0 {
-		delete(h.values, v.key)
+	delete(h.values, Pair[M, K]{v.mapKey, v.key})
+	if others := h.byKey[v.key]; others != nil {
+		if others.Remove(v.inKey); others.Len() == 0 {
+			delete(h.byKey, v.key)
+		}
 	}
 }
 
@@ -221,8 +243,18 @@ func (v *hotValue[K, M, V]) get() (V, bool, error) {
 	return value, err == nil, err
 }
 
-func (h *hot[K, M, V]) putBackKey(key K) error {
-	for _, v := range h.values[key] {
+// ofKey returns the hot values of one key's map.
+func (h *hot[K, M, V]) ofKey(key K) (values []*hotValue[K, M, V]) {
+	if all := h.byKey[key]; all != nil {
+		for e := all.Front(); e != nil; e = e.Next() {
+			values = append(values, e.Value.(*hotValue[K, M, V]))
+		}
+	}
+	return values
+}
+
+func (h *hot[K, M, V]) putBack() error {
+	for _, v := range h.values {
 		if err := v.putBack(); err != nil {
 			return err
 		}
@@ -230,24 +262,9 @@ func (h *hot[K, M, V]) putBackKey(key K) error {
 	return nil
 }
 
-func (h *hot[K, M, V]) putBack() error {
-	for key := range h.values {
-		if err := h.putBackKey(key); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (h *hot[K, M, V]) discardKey(key K) {
-	for _, v := range h.values[key] {
-		v.discard()
-	}
-}
-
 func (h *hot[K, M, V]) discard() {
-	for key := range h.values {
-		h.discardKey(key)
+	for _, v := range h.values {
+		v.discard()
 	}
 }
 

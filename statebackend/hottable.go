@@ -51,6 +51,8 @@ func (t *hotMaps[K, M, V]) prefetch(key K, mapKey M) {
 	}
 }
 
+func (t *hotMaps[K, M, V]) prefetchEntries(key K) { t.table.prefetchEntries(key) }
+
 func (t *hotMaps[K, M, V]) set(key K, mapKey M, value V) error {
 	return t.overwritten(key, mapKey, t.table.set(key, mapKey, value))
 }
@@ -60,16 +62,20 @@ func (t *hotMaps[K, M, V]) remove(key K, mapKey M) error {
 }
 
 func (t *hotMaps[K, M, V]) clear(key K) error {
-	err := t.table.clear(key)
-	if err == nil {
-		t.discardKey(key)
+	if err := t.table.clear(key); err != nil {
+		return err
 	}
-	return err
+	for _, v := range t.ofKey(key) {
+		v.discard()
+	}
+	return nil
 }
 
 func (t *hotMaps[K, M, V]) entries(key K, order *span[M], visit func(M, V) error) error {
-	if err := t.putBackKey(key); err != nil {
-		return err
+	for _, v := range t.ofKey(key) {
+		if err := v.putBack(); err != nil {
+			return err
+		}
 	}
 	return t.table.entries(key, order, visit)
 }

@@ -40,6 +40,12 @@ func (t *kvMaps[K, M, V]) prefetch(key K, mapKey M) {
 	}
 }
 
+func (t *kvMaps[K, M, V]) prefetchEntries(key K) {
+	if prefix, err := t.keys.encode(key); err == nil {
+		t.db.PrefetchFamily(prefix)
+	}
+}
+
 func (t *kvMaps[K, M, V]) set(key K, mapKey M, value V) error {
 	record, err := t.recordOf(key, mapKey)
 	if err != nil {
@@ -87,7 +93,7 @@ func (t *kvMaps[K, M, V]) walk(key K, order *span[M], visit func(record, mapKey,
 			return err
 		}
 	}
-	rangeErr := t.db.Range(spans, order != nil && order.descending, func(record, value []byte) bool {
+	rangeErr := t.db.Range(prefix, spans, order != nil && order.descending, func(record, value []byte) bool {
 		err = visit(record, record[len(prefix):], value)
 		return err == nil
 	})

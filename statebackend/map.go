@@ -24,6 +24,7 @@ type mapTable[K, M comparable, V any] interface {
 	remove(key K, mapKey M) error
 	clear(key K) error
 	prefetch(key K, mapKey M)
+	prefetchEntries(key K)
 	// entries visits a span in order, or all entries in none if that is nil.
 	entries(key K, order *span[M], visit func(M, V) error) error
 	// each visits the entries of one key together.
@@ -83,6 +84,13 @@ func (m *Map[K, M, V]) Get(key K, mapKey M) (value V, ok bool, err error) {
 func (m *Map[K, M, V]) Prefetch(key K, mapKey M) {
 	if m.state.store.db != nil {
 		m.table.prefetch(m.canonical.of(key), m.mapKeys.canonical.of(mapKey))
+	}
+}
+
+// PrefetchEntries announces a loop over the key's map, or a Clear. Only a map of up to 64 KiB gains by it.
+func (m *Map[K, M, V]) PrefetchEntries(key K) {
+	if m.state.store.db != nil {
+		m.table.prefetchEntries(m.canonical.of(key))
 	}
 }
 

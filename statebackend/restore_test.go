@@ -81,7 +81,7 @@ func TestOpenNeverStartsEmptyOrOlderByMistake(t *testing.T) {
 
 	writeObject(store, second, bytes.Replace(readObject(store, second), []byte(`"version":3`), []byte(`"version":4`), 1))
 	refused(t, errOf(sb.Open(t.Context(), config)), nil, "format version 4", "upgrade")
-	if problem := must(sb.InspectCheckpoint(t.Context(), store, "default", "default", 2)).Problem; !strings.Contains(problem, "version 3") {
+	if problem := must(sb.InspectCheckpoint(t.Context(), store, "default", "default", 2)).Problem; !strings.Contains(problem, "version 4") {
 		t.Fatalf("the problem is %q", problem)
 	}
 
@@ -220,6 +220,7 @@ func TestStoredSamplesRestore(t *testing.T) {
 		equal(t, one(words(s, "words").Get("k")), []string{"v"})
 		equal(t, must(numbers(s, ttl).Get("k")), []int{1, 2})
 		equal(t, collect(t, pairs(s).Entries("k")), map[string]int{"m": 3})
+		equal(t, collect(t, pairs(s).Descend("k", sb.Above("l"))), map[string]int{"m": 3})
 	}
 }
 

@@ -16,32 +16,35 @@ const (
 	// maxHeadBytes bounds the timers of one state that a Pebble store has in memory.
 	maxHeadBytes = 512 << 10
 	// timerOverhead is about what a timer takes in the tree and the set, besides its record.
-	timerOverhead = 96
+	timerOverhead = 112
 )
 
-// timerRecord is the key of a timer's record. The 16 bytes after the state's id also stand as two
+// timerRecord is the key of a timer's record. The 24 bytes after the state's id also stand as
 // numbers, which settle nearly every comparison without a look at memory elsewhere.
 type timerRecord struct {
-	high, low uint64
-	bytes     string
+	high, middle, low uint64
+	bytes             string
 }
 
 func newTimerRecord(record []byte) timerRecord {
-	var start [16]byte
+	var start [24]byte
 	copy(start[:], record[idSize:])
-	return timerRecord{binary.BigEndian.Uint64(start[:]), binary.BigEndian.Uint64(start[8:]), string(record)}
+	return timerRecord{binary.BigEndian.Uint64(start[:]), binary.BigEndian.Uint64(start[8:]), binary.BigEndian.Uint64(start[16:]), string(record)}
 }
 
-func (r timerRecord) compare(other timerRecord) int {
-	if r.high != other.high {
-		return cmp.Compare(r.high, other.high)
-	} else if r.low != other.low {
-		return cmp.Compare(r.low, other.low)
+func compareTimers(a, b timerRecord) int {
+	switch {
+	case a.high != b.high:
+		return cmp.Compare(a.high, b.high)
+	case a.middle != b.middle:
+		return cmp.Compare(a.middle, b.middle)
+	case a.low != b.low:
+		return cmp.Compare(a.low, b.low)
 	}
-	return strings.Compare(r.bytes, other.bytes)
+	return strings.Compare(a.bytes, b.bytes)
 }
 
-func (r timerRecord) time() time.Time { return timeOf(r.high, uint32(r.low>>32)) }
+func (r timerRecord) time() time.Time { return timeOf(r.high, uint32(r.middle>>32)) }
 
 func (r timerRecord) isDue(until time.Time) bool { return compareTimes(r.time(), until) <= 0 }
 
@@ -65,7 +68,7 @@ type timerQueue struct {
 func newTimerQueue(st *state) *timerQueue {
 	all := spanOfState(st.ID)
 	q := &timerQueue{
-		head: btreemap.New[timerRecord, none](2*treeDegree, timerRecord.compare), members: map[string]none{},
+		head: btreemap.New[timerRecord, none](2*treeDegree, compareTimers), members: map[string]none{},
 		state: st, db: st.store.db, horizon: string(all.Lower), unwritten: string(all.Lower), end: string(all.Upper),
 	}
 	if q.db == nil {
@@ -91,7 +94,7 @@ func (q *timerQueue) add(record []byte) error {
 		return err
 	}
 	for q.enter(record); q.bytes > maxHeadBytes && q.head.Len() > 1; {
-		last, _, _ := q.head.Max()
+		last, _, _ := q.head.DeleteMax()
 		q.leave(last)
 		q.horizon, q.unwritten = last.bytes, last.bytes
 	}
@@ -103,14 +106,29 @@ func (q *timerQueue) remove(record []byte) error {
 	if !inHead && !q.isBeyond(record) {
 		return nil
 	}
-	if q.db == nil {
-		q.state.meter.force(-timerBytes(len(record)))
-	} else if err := q.db.Cached().Delete(record); err != nil {
-		return err
+	err := q.erase(record)
+	if inHead && err == nil {
+		r, _, _ := q.head.Delete(newTimerRecord(record))
+		q.leave(r)
 	}
-	if inHead {
-		q.leave(newTimerRecord(record))
+	return err
+}
+
+// removeFirst is remove for the record that first has returned.
+func (q *timerQueue) removeFirst(record []byte) error {
+	err := q.erase(record)
+	if err == nil {
+		r, _, _ := q.head.DeleteMin()
+		q.leave(r)
 	}
+	return err
+}
+
+func (q *timerQueue) erase(record []byte) error {
+	if q.db != nil {
+		return q.db.Cached().Delete(record)
+	}
+	q.state.meter.force(-timerBytes(len(record)))
 	return nil
 }
 
@@ -132,8 +150,8 @@ func (q *timerQueue) enter(record []byte) {
 	q.bytes += timerBytes(len(record))
 }
 
+// leave follows the removal of a record from the head's tree.
 func (q *timerQueue) leave(r timerRecord) {
-	q.head.Delete(r)
 	delete(q.members, r.bytes)
 	q.bytes -= timerBytes(len(r.bytes))
 }

@@ -116,10 +116,14 @@ func (t *Timers[K]) fire(until time.Time, yield func(Timer[K], error) bool) erro
 		}
 		if t.ahead > 0 {
 			window = t.slide(window, first, until)
+			// An announcement should only call Prefetch, but may have done anything.
+			if now, _, err := t.queue.first(); now != first || cmp.Or(err, t.state.writable()) != nil {
+				continue
+			}
 		}
 		timer, err := t.decode(first.bytes)
-		if err = cmp.Or(err, t.state.writable()); err == nil {
-			err = t.queue.remove(t.record)
+		if err == nil {
+			err = t.queue.removeFirst(t.record)
 		}
 		if err != nil || !yield(timer, nil) {
 			return err
@@ -142,7 +146,7 @@ type announcedTimer struct {
 
 // slide drops the timers before the first from the window, and fills it up.
 func (t *Timers[K]) slide(window []announcedTimer, first timerRecord, until time.Time) []announcedTimer {
-	for len(window) > 0 && window[0].compare(first) < 0 {
+	for len(window) > 0 && compareTimers(window[0].timerRecord, first) < 0 {
 		t.state.store.release(window[0].announced)
 		window = window[1:]
 	}

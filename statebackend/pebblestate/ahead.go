@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/allocd/allocd/statebackend/internal/engine"
 )
 
 const (
@@ -25,10 +27,12 @@ const (
 type ahead struct {
 	db *db
 	// ring has the announcements from first up to next, each at its number modulo the length.
-	ring        []announcement
-	first, next uint64
-	fetches     map[string]*fetch
-	queue       []*fetch // in the order of their announcements; some may no longer be queued
+	ring          []announcement
+	first, next   uint64
+	fetches       map[string]*fetch
+	families      map[string]*fetch // by prefix
+	prefixLengths map[int]bool      // that those may have
+	queue         []*fetch          // in the order of their announcements; some may no longer be queued
 
 	mu       sync.Mutex // guards these, and each fetch's state, value and bytes
 	bytes    int
@@ -46,6 +50,8 @@ type announcement struct {
 
 type fetch struct {
 	key           string
+	isFamily      bool
+	writes        int // to a family, since it was last announced
 	announcements int
 	unread        int // announcements that no read has followed
 
@@ -65,19 +71,25 @@ const (
 	held
 )
 
+func newAhead(d *db) *ahead {
+	return &ahead{db: d, fetches: map[string]*fetch{}, families: map[string]*fetch{}, prefixLengths: map[int]bool{}}
+}
+
 func (d *db) Announced() uint64 { return d.ahead.next }
 
 func (d *db) Prefetch(key []byte) {
-	a := &d.ahead
+	a := d.ahead
 	n := a.push()
-	f := a.fetches[string(key)]
-	if f == nil {
+	if a.fetches[string(key)] == nil {
 		if s, hash := d.cache.locate(key); s.has(hash, key) {
 			n.key, n.shard = append(n.key[:0], key...), s
 			return
 		}
 	}
-	f = a.attach(n, key)
+	a.want(a.attach(n, key, false))
+}
+
+func (a *ahead) want(f *fetch) {
 	f.unread++
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -88,7 +100,7 @@ func (d *db) Prefetch(key []byte) {
 }
 
 func (d *db) Release(from, to uint64) {
-	a := &d.ahead
+	a := d.ahead
 	for i := max(from, a.first); i < to; i++ {
 		a.release(a.at(i))
 	}
@@ -116,11 +128,18 @@ func (a *ahead) push() *announcement {
 	return n
 }
 
-func (a *ahead) attach(n *announcement, key []byte) *fetch {
-	f := a.fetches[string(key)]
+func (a *ahead) table(isFamily bool) map[string]*fetch {
+	if isFamily {
+		return a.families
+	}
+	return a.fetches
+}
+
+func (a *ahead) attach(n *announcement, key []byte, isFamily bool) *fetch {
+	f := a.table(isFamily)[string(key)]
 	if f == nil {
-		f = &fetch{key: string(key)}
-		a.fetches[f.key] = f
+		f = &fetch{key: string(key), isFamily: isFamily}
+		a.table(isFamily)[f.key] = f
 	}
 	f.announcements++
 	n.fetch, n.shard = f, nil
@@ -133,7 +152,7 @@ func (a *ahead) release(n *announcement) {
 		return
 	}
 	if f.announcements--; f.announcements == 0 {
-		delete(a.fetches, f.key)
+		delete(a.table(f.isFamily), f.key)
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		a.forgetLocked(f)
@@ -146,7 +165,7 @@ func (a *ahead) rescue(s *shard) {
 		if n := a.at(i); n.shard == s {
 			if _, hash := a.db.cache.locate(n.key); s.has(hash, n.key) {
 				e := s.find(hash, n.key)
-				a.attach(n, n.key)
+				a.attach(n, n.key, false)
 				a.learn(n.key, e.value(), !e.is(absent))
 			}
 		}
@@ -163,11 +182,7 @@ func (a *ahead) startLocked(evict bool) {
 		}
 		size := fetchOverhead + len(f.key) + int(a.expected.Load())
 		if evict && !a.fitsLocked(size) {
-			for _, other := range a.fetches {
-				if other.state == held && other.unread == 0 {
-					a.forgetLocked(other)
-				}
-			}
+			a.forgetAllLocked(func(other *fetch) bool { return other.state == held && other.unread == 0 })
 		}
 		if !a.fitsLocked(size) || a.inFlight == maxInFlight {
 			return
@@ -191,19 +206,29 @@ func (a *ahead) read(f *fetch, done chan struct{}) {
 		}
 		close(done)
 	}()
+	hold := func(value []byte, found bool) {
+		a.expect(len(value))
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if current() {
+			a.holdLocked(f, value, found)
+		}
+	}
 	_ = a.db.whileOpen(func() error {
+		if f.isFamily {
+			packed, err := a.db.readFamily([]byte(f.key))
+			if err == nil {
+				hold(packed, true)
+			}
+			return err
+		}
 		value, closer, err := a.db.pebble.Get([]byte(f.key))
 		if err == nil {
 			defer closer.Close()
 		} else if !errors.Is(err, pebble.ErrNotFound) {
 			return err
 		}
-		a.expect(len(value))
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		if current() {
-			a.holdLocked(f, value, err == nil)
-		}
+		hold(value, err == nil)
 		return nil
 	})
 }
@@ -212,8 +237,8 @@ func (a *ahead) read(f *fetch, done chan struct{}) {
 func (a *ahead) expect(size int) { a.expected.Store(max(int64(size), a.expected.Load()*15/16)) }
 
 // get returns a key's value if it is held, or will be once its read has ended.
-func (a *ahead) get(key []byte) (value []byte, found, isHeld bool) {
-	f := a.fetches[string(key)]
+func (a *ahead) get(key []byte, isFamily bool) (value []byte, found, isHeld bool) {
+	f := a.table(isFamily)[string(key)]
 	if f == nil {
 		return nil, false, false
 	}
@@ -273,6 +298,23 @@ func (a *ahead) holdLocked(f *fetch, value []byte, found bool) {
 func (a *ahead) forgetLocked(f *fetch) {
 	a.chargeLocked(f, 0)
 	f.state, f.value = idle, nil
+}
+
+func (a *ahead) forgetAllLocked(pick func(*fetch) bool) {
+	for _, table := range []map[string]*fetch{a.fetches, a.families} {
+		for _, f := range table {
+			if pick(f) {
+				a.forgetLocked(f)
+			}
+		}
+	}
+}
+
+// forget lets go of all that is held or being read within a span.
+func (a *ahead) forget(span engine.Span) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.forgetAllLocked(func(f *fetch) bool { return span.Has([]byte(f.key)) })
 }
 
 func (a *ahead) fitsLocked(more int) bool { return a.bytes+more <= a.db.memory.aheadBytes() }

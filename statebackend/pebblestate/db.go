@@ -31,7 +31,7 @@ type db struct {
 	files   *storeFS
 	memory  *share
 	cache   *cache
-	ahead   ahead
+	ahead   *ahead
 	gaps    gaps
 	initial func() // releases the tables that the store started on
 	// stamp, if not nil, adds to each batch that a journal could not simply repeat. See durable.
@@ -63,7 +63,7 @@ func (d *db) Get(key []byte) ([]byte, bool, error) {
 	if err := d.health.err(); err != nil {
 		return nil, false, err
 	}
-	if value, found, held := d.ahead.get(key); held {
+	if value, found, held := d.ahead.get(key, false); held {
 		return value, found, nil
 	}
 	value, closer, err := d.pebble.Get(key)
@@ -84,6 +84,7 @@ func (d *db) Set(key, value []byte) error {
 		return err
 	}
 	d.ahead.learn(key, value, true)
+	d.ahead.patch(key, value, true)
 	d.gaps.fill(key)
 	return d.health.check(d.pebble.Set(key, value, pebble.NoSync))
 }
@@ -112,6 +113,7 @@ func (d *db) Delete(key []byte) error {
 		return err
 	}
 	d.ahead.learn(key, nil, false)
+	d.ahead.patch(key, nil, false)
 	return d.health.check(d.pebble.Delete(key, pebble.NoSync))
 }
 
@@ -120,11 +122,7 @@ func (d *db) DeleteSpan(span engine.Span) error {
 		return err
 	}
 	d.cache.forget(span)
-	for key := range d.ahead.fetches {
-		if span.Has([]byte(key)) {
-			d.ahead.learn([]byte(key), nil, false)
-		}
-	}
+	d.ahead.forget(span)
 	return d.health.check(d.pebble.DeleteRange(span.Lower, span.Upper, pebble.NoSync))
 }
 

@@ -62,15 +62,16 @@ func (s steps) whole(t *testing.T) int {
 	return n
 }
 
-func TestWithoutCheckpointsACrashLeavesAStateThatDidExist(t *testing.T) {
-	t.Parallel()
+// crashing returns a store's config, and a call that returns what power cuts would have left of its disk: one
+// at every so many steps, and one at the end.
+func crashing(t *testing.T, every int64) (sb.Config, func() []vfs.FS) {
 	disk := vfs.NewCrashableMem()
 	var mu sync.Mutex
 	var crashes []vfs.FS
 	var syncs atomic.Int64
 	config := configOn(t, errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		isStep := op.Kind == errorfs.OpCreate || op.Kind == errorfs.OpRemove || op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData
-		if isStep && (syncs.Add(1)%29 == 0 || strings.Contains(op.Path, journalPrefix) && op.Kind != errorfs.OpFileSyncData) {
+		if isStep && (syncs.Add(1)%every == 0 || strings.Contains(op.Path, journalPrefix) && op.Kind != errorfs.OpFileSyncData) {
 			mu.Lock()
 			defer mu.Unlock()
 			crashes = append(crashes, disk.CrashClone(vfs.CrashCloneCfg{})) // as in a power cut
@@ -83,6 +84,12 @@ func TestWithoutCheckpointsACrashLeavesAStateThatDidExist(t *testing.T) {
 	for dir := home; dir != "/"; dir = filepath.Dir(dir) {
 		check(must(disk.OpenDir(filepath.Dir(dir))).Sync())
 	}
+	return config, func() []vfs.FS { return append(crashes, disk.CrashClone(vfs.CrashCloneCfg{})) }
+}
+
+func TestWithoutCheckpointsACrashLeavesAStateThatDidExist(t *testing.T) {
+	t.Parallel()
+	config, cuts := crashing(t, 29)
 	s, state := openSteps(t, config)
 	const total = 10_000 // enough for a second journal
 	for i := range total {
@@ -90,8 +97,8 @@ func TestWithoutCheckpointsACrashLeavesAStateThatDidExist(t *testing.T) {
 	}
 	check(s.Close())
 
-	reached := 0
-	for _, crashed := range append(crashes, disk.CrashClone(vfs.CrashCloneCfg{})) {
+	reached, crashes := 0, cuts()
+	for _, crashed := range crashes {
 		config.Engine = configOn(t, crashed).Engine
 		s, state := openSteps(t, config)
 		reached = state.whole(t)
@@ -99,6 +106,38 @@ func TestWithoutCheckpointsACrashLeavesAStateThatDidExist(t *testing.T) {
 	}
 	if reached != total || len(crashes) < 10 {
 		t.Fatalf("%d steps were saved, with %d crashes", reached, len(crashes))
+	}
+}
+
+func TestACrashDuringADropBringsNoPartOfTheStateBack(t *testing.T) {
+	t.Parallel()
+	config, cuts := crashing(t, 1)
+	s, state := openSteps(t, config)
+	for i := range 6 {
+		state.take(i)
+	}
+	check(s.Drop("values"))
+	heir := func(s *sb.Store) *sb.Value[int, string] { return must(sb.NewValue(s, "heir", sb.Int(), sb.String())) }
+	check(errors.Join(heir(s).Set(9, stepValue(2)), s.Close())) // under the same id
+	count := func(values *sb.Value[int, string]) (n int) {
+		for _, err := range values.All() {
+			check(err)
+			n++
+		}
+		return n
+	}
+	var got [2]int
+	for _, crashed := range cuts() {
+		config.Engine = configOn(t, crashed).Engine
+		s, state := openSteps(t, config)
+		got = [2]int{count(state.values), count(heir(s))}
+		if steps, _, _ := state.last.Get(0, 0); steps == 6 && got != [2]int{6, 0} && got != [2]int{} && got != [2]int{0, 1} {
+			t.Fatalf("the old and the new state have %d values", got)
+		}
+		check(s.Close())
+	}
+	if got != [2]int{0, 1} {
+		t.Fatalf("in the end, the old and the new state have %d values", got)
 	}
 }
 

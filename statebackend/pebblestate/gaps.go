@@ -114,7 +114,11 @@ type walker struct {
 	crossed int    // gaps
 }
 
-func (d *db) Range(spans []engine.Span, descending bool, yield func(key, value []byte) bool) error {
+func (d *db) Range(prefix []byte, spans []engine.Span, descending bool, yield func(key, value []byte) bool) error {
+	if packed, _, held := d.ahead.get(prefix, true); held && d.health.err() == nil {
+		rangeOverPacked(packed, spans, descending, yield)
+		return nil
+	}
 	return d.iterate(nil, func(it *pebble.Iterator) error {
 		g := &d.gaps
 		w := &walker{gaps: g, it: it, spans: spans, descending: descending, began: g.learned}

@@ -31,7 +31,7 @@ func TestRangeMatchesAMapWhileItLearnsGaps(t *testing.T) {
 			slices.Reverse(expected)
 		}
 		var got []string
-		check(d.Range([]engine.Span{span}, descending, func(key, _ []byte) bool {
+		check(d.Range(nil, []engine.Span{span}, descending, func(key, _ []byte) bool {
 			switch got = append(got, string(key)); random.IntN(10) {
 			case 0, 1:
 				write()
@@ -68,7 +68,7 @@ func TestChurnDoesNotSlowARange(t *testing.T) {
 			scores[id]++
 			check(d.Set(keyOf(scores[id], id), nil))
 			var stats pebble.IteratorStats
-			check(d.Range([]engine.Span{{Lower: []byte{1}, Upper: []byte{2}}}, descending, func(_, _ []byte) bool {
+			check(d.Range(nil, []engine.Span{{Lower: []byte{1}, Upper: []byte{2}}}, descending, func(_, _ []byte) bool {
 				stats = d.gaps.walks[0].it.Stats()
 				return true
 			}))

@@ -40,7 +40,7 @@ func open(options Options, memory *share, files *storeFS, readOnly bool) (*db, e
 		health: newHealth(options.Logger.With("dir", f.path)), memory: memory, files: files,
 		iterators: map[*pebble.Iterator]struct{}{}, closing: make(chan struct{}),
 	}
-	d.cache, d.gaps, d.ahead.db, d.ahead.fetches = newCache(d), newGaps(), d, map[string]*fetch{}
+	d.cache, d.gaps, d.ahead = newCache(d), newGaps(), newAhead(d)
 	// Held before Pebble starts, because it may compact them at once.
 	d.initial = d.files.hold(slices.DeleteFunc(initial, func(name string) bool { return !isTable(name) }))
 

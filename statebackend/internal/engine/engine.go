@@ -117,9 +117,9 @@ type DB interface {
 	KV
 	// Append adds to a value without reading it.
 	Append(key, suffix []byte) error
-	// Range is Scan for the records within some spans, which it takes in turn. Many deleted records
-	// slow it only the first time.
-	Range(spans []Span, descending bool, yield func(key, value []byte) bool) error
+	// Range is Scan for the records with a prefix within some spans, which it takes in turn. Many deleted
+	// records slow it only the first time.
+	Range(prefix []byte, spans []Span, descending bool, yield func(key, value []byte) bool) error
 	// DeleteSpan removes every record within a span, from the cache as well. It is for rare use.
 	DeleteSpan(Span) error
 	// Charge counts bytes of values that the caller holds decoded, or gives them back if negative. It
@@ -131,6 +131,8 @@ type DB interface {
 	// Prefetch announces a key. It is read in the background, and held until the announcement is
 	// released, or has lapsed. That changes the result of no call.
 	Prefetch(key []byte)
+	// PrefetchFamily announces a Range. The prefix's records must be written only by the DB's own Set and Delete.
+	PrefetchFamily(prefix []byte)
 	// Announced counts the announcements, and so is the number of the next.
 	Announced() uint64
 	// Release ends the announcements with numbers from one up to, but without, another.
