@@ -4,9 +4,11 @@ import (
 	"encoding/json"
 	"errors"
 	"math"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	sb "github.com/allocd/allocd/statebackend"
 	"github.com/allocd/allocd/statebackend/checkpoint"
@@ -50,6 +52,10 @@ func TestDumpDecodesTheBuiltInCodecs(t *testing.T) {
 		setOne(s, "d", sb.Fixed[[2]uint8](), [2]uint8{1, 255}, sb.Fixed[shape](), shape{Corners: [2]point{{1, -2}}, Scale: 0.1, Z: 2i, On: true})
 		setOne(s, "e", sb.JSON[point](), point{3, 4}, sb.JSON[[]string](), []string{"\u009b"})
 		setOne(s, "f", impostor, "abc", sb.Bytes(), []byte("abc"))
+		at := time.Date(1960, 1, 2, 3, 4, 5, 6, time.UTC)
+		setOne(s, "g", sb.Pairs(sb.String(), sb.Time()), sb.PairOf("\x00\x01", at), sb.Pairs(sb.Pairs(sb.Fixed[int16](), sb.Int()), sb.Bool()), sb.PairOf(sb.PairOf(int16(-1), 2), true))
+		setOne(s, "h", sb.Time(), at, sb.Binary[*url.URL](), &url.URL{Path: "abc"})
+		check(must(sb.NewTimers(s, "i", sb.String())).Set("k", at))
 		save(s, 1)
 		equal(t, dumped(t, config), []string{
 			`{"state":"a","key":"é\"\\\u000a\u001b\u009b\u202e\udb40\udc01","value":{"base64":"/w=="}}`,
@@ -58,6 +64,9 @@ func TestDumpDecodesTheBuiltInCodecs(t *testing.T) {
 			`{"state":"d","key":[1,255],"value":{"Corners":[{"X":1,"Y":-2},{"X":0,"Y":0}],"Scale":0.1,"Z":[0,2],"None":{},"On":true}}`,
 			`{"state":"e","key":{"X":3,"Y":4},"value":["\u009b"]}`,
 			`{"state":"f","key":{"base64":"YWJj"},"value":{"base64":"YWJj"}}`,
+			`{"state":"g","key":["\u0000\u0001","1960-01-02T03:04:05.000000006Z"],"value":[[-1,2],true]}`,
+			`{"state":"h","key":"1960-01-02T03:04:05.000000006Z","value":{"base64":"YWJj"}}`,
+			`{"state":"i","key":"k","at":"1960-01-02T03:04:05.000000006Z"}`,
 		})
 	})
 }

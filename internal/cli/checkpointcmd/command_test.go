@@ -226,6 +226,7 @@ func TestMistakesAreNamed(t *testing.T) {
 	expect(t, `error: .*three slashes`, "list", "file://mnt/checkpoints")
 	expect(t, `error: a bucket is written`, "list", "S3://key:secret@bucket")
 	expect(t, `error: .*not the path of a directory`, "serve", "--listen", "127.0.0.1:0", "--data-dir", "s3://bucket")
+	expect(t, `error: .*folder above it, and --savepoint "v1"`, "dump", "store/v1.savepoint/")
 	expect(t, `error: verify takes one STORE`, "verify")
 	expect(t, `error: unknown command "lst"`, "lst")
 	for _, bad := range []string{"0", "-1", "lots", "1,5GB", "99EiB"} {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/allocd/allocd/statebackend/checkpoint"
 	"github.com/allocd/allocd/statebackend/checkpoint/anystore"
@@ -24,7 +26,10 @@ func openStore(location string, options anystore.Options) (checkpoint.Store, err
 	if !isDir {
 		return store, err
 	}
+	name, isSavepoint := strings.CutSuffix(filepath.Base(dir.String()), ".savepoint")
 	switch info, err := os.Stat(dir.String()); {
+	case isSavepoint:
+		return nil, fmt.Errorf("%q is one savepoint; give the folder above it, and --savepoint %q", location, name)
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("store %q: there is no such directory", location)
 	case err != nil:

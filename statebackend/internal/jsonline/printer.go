@@ -28,6 +28,10 @@ func NewPrinter(w io.Writer, st archive.State) *Printer {
 
 // Print takes a record's key without its state id and key group.
 func (p *Printer) Print(record, value []byte) error {
+	var at []byte
+	if p.state.Kind == "timers" && len(record) >= timeSize {
+		at, record = record[:timeSize], record[timeSize:]
+	}
 	key, rest, err := archive.CutField(record)
 	if err != nil {
 		return p.corrupt(err)
@@ -36,6 +40,8 @@ func (p *Printer) Print(record, value []byte) error {
 	switch p.state.Kind {
 	case "value":
 		return p.finish(p.line, value)
+	case "timers":
+		return p.write(appendStoredTime(append(p.line, `,"at":`...), at))
 	case "map":
 		p.line = p.mapKey(append(p.line, `,"map_key":`...), rest)
 		return p.finish(p.line, value)
@@ -61,7 +67,11 @@ func (p *Printer) finish(line, value []byte) error {
 		line = appendTime(append(line, `,"written":`...), time.Unix(0, int64(binary.BigEndian.Uint64(value))))
 		value = value[8:]
 	}
-	p.line = append(p.value(append(line, `,"value":`...), value), "}\n"...)
+	return p.write(p.value(append(line, `,"value":`...), value))
+}
+
+func (p *Printer) write(line []byte) error {
+	p.line = append(line, "}\n"...)
 	_, err := p.w.Write(p.line)
 	return err
 }
