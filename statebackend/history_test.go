@@ -17,8 +17,8 @@ import (
 	"github.com/allocd/allocd/statebackend/checkpoint/s3store"
 )
 
-// One seeded history of writes, reads, checkpoints, crashes and rescales must give the same results
-// on every backend as on plain maps.
+// One seeded history of writes, reads, checkpoints, savepoints, crashes and rescales must give the same
+// results on every backend as on plain maps.
 func TestHistoryMatchesPlainMaps(t *testing.T) {
 	t.Parallel()
 	memory := func(*testing.T) checkpoint.Store { return checkpoint.NewMemory(checkpoint.Limits{}) }
@@ -105,6 +105,10 @@ type history struct {
 	nextID  uint64
 	pending []*sb.Pending
 	coming  []cell // that have been announced
+
+	savepoints []savepoint
+	origin     string // the savepoint that the present job came from
+	born       int    // the start at which it did
 }
 
 func (h *history) run(steps int) {
@@ -122,14 +126,17 @@ func (h *history) run(steps int) {
 			h.compareAll()
 		case n < 18:
 			h.drop()
+		case n < 19:
+			h.savepoint()
 		case n < 500:
 			h.accessByNumber()
 		default:
 			h.access()
 		}
 	}
-	h.checkpoint()
+	h.savepoint()
 	h.restart()
+	h.compareAll()
 }
 
 func (h *history) start(slots int, id uint64) {
@@ -139,7 +146,7 @@ func (h *history) start(slots int, id uint64) {
 	for slot := range slots {
 		s := open(h.t, sb.Config{
 			Engine: engine, Budget: budget, Dir: fmt.Sprintf("%s/%d-%d", h.root, slot, h.rand.IntN(4)/3),
-			Slot: slot, Slots: slots, Checkpoints: h.store, Keep: 2, RestoreID: id,
+			Slot: slot, Slots: slots, Checkpoints: h.store, Keep: 2, RestoreID: id, Job: h.job(), Savepoint: h.origin,
 			Now: func() time.Time { return time.Unix(h.now, 0) },
 		})
 		if restored := s.Restored(); len(h.kept) > 0 {
@@ -187,14 +194,21 @@ func (h *history) checkpoint() {
 
 func (h *history) restart() {
 	for _, p := range h.pending {
-		must(p.Wait(h.t.Context()))
+		check(p.WaitComplete(h.t.Context()))
 	}
 	h.compareAll()
+	cutOff := h.cutOff()
 	for _, s := range h.slots {
 		check(s.store.Close())
 	}
+	for _, p := range cutOff {
+		refused(h.t, p.WaitComplete(h.t.Context()), sb.ErrClosed)
+	}
 	h.pending, h.kept = nil, h.kept[max(len(h.kept)-2, 0):]
-	equal(h.t, keptIDs(h.store), h.kept)
+	equal(h.t, h.keptIDs(), h.kept)
+	if len(h.savepoints) > 0 && h.rand.IntN(3) == 0 {
+		h.moveToSavepoint()
+	}
 	slots, id := len(h.slots), uint64(0)
 	if h.rand.IntN(2) == 0 {
 		slots = 1 + h.rand.IntN(4)
@@ -300,17 +314,26 @@ func (h *history) access() {
 	}
 }
 
-func (h *history) compareAll() {
+func (h *history) compareAll() { h.compare(h.findAll) }
+
+// compare checks that find comes upon just what the model has.
+func (h *history) compare(find func(found func(cell, ...string))) {
 	got, want := map[string][]string{}, map[string][]string{}
 	for c := range h.model {
 		if values := h.live(c); values != nil {
 			want[fmt.Sprintf("%#v", c)] = values
 		}
 	}
-	found := func(c cell, values ...string) {
+	find(func(c cell, values ...string) {
 		name := fmt.Sprintf("%#v", c)
 		got[name] = append(got[name], values...) // so that a key in two slots shows
+	})
+	if !maps.EqualFunc(got, want, slices.Equal) {
+		equal(h.t, got, want)
 	}
+}
+
+func (h *history) findAll(found func(cell, ...string)) {
 	for _, s := range h.slots {
 		for _, expires := range []bool{false, true} {
 			for _, kind := range []string{"value", "list", "map"} {
@@ -329,8 +352,5 @@ func (h *history) compareAll() {
 				}
 			}
 		}
-	}
-	if !maps.EqualFunc(got, want, slices.Equal) {
-		equal(h.t, got, want)
 	}
 }
