@@ -1,9 +1,8 @@
 package pebblestate
 
 import (
-	"bytes"
+	"cmp"
 	"hash/maphash"
-	"slices"
 
 	"github.com/allocd/allocd/statebackend/internal/engine"
 )
@@ -157,42 +156,43 @@ func (c *cache) free() {
 
 // writeBack gives Pebble every write that only the cache has.
 func (c *cache) writeBack() error {
+	var all []*shard
 	for i := range c.shards {
-		if err := c.write(&c.shards[i]); err != nil {
-			return err
+		if s := &c.shards[i]; s.dirty {
+			all = append(all, s)
 		}
 	}
-	return c.db.health.err()
+	return cmp.Or(c.write(all...), c.db.health.err())
 }
 
-// write commits a shard's dirty entries in key order, in which a memtable takes them fastest.
-func (c *cache) write(s *shard) error {
-	if !s.dirty {
-		return nil
-	}
-	c.dirty = c.dirty[:0]
-	size := 0
-	for e := range s.entries() {
-		if e.is(dirty) {
-			c.dirty, size = append(c.dirty, e), size+len(e.key())+len(e.value())
+// write commits the shards' dirty entries in key order, in which a memtable takes them many times faster.
+func (c *cache) write(shards ...*shard) error {
+	batch, size := c.dirty[:0], 0
+	for e := range dirtyInOrder(shards) {
+		batch, size = append(batch, e), size+len(e.key())+len(e.value())
+		// Pebble flushes at once a batch that might fill half a memtable.
+		if size+mostOverhead*len(batch) >= min(int(c.db.memory.memTable/4), maxShard) {
+			if err := c.commit(batch, size); err != nil {
+				return err
+			}
+			batch, size = batch[:0], 0
 		}
 	}
-	if err := c.db.makeRoom(len(c.dirty), size); err != nil {
-		return err
-	}
-	slices.SortFunc(c.dirty, func(a, b entry) int { return bytes.Compare(a.key(), b.key()) })
-	// Pebble flushes at once a batch that might fill half a memtable.
-	perBatch := max(1, int(c.db.memory.memTable/4)/(size/max(len(c.dirty), 1)+mostOverhead))
-	for entries := range slices.Chunk(c.dirty, perBatch) {
-		if err := c.commit(entries); err != nil {
+	if c.dirty = batch; len(batch) > 0 {
+		if err := c.commit(batch, size); err != nil {
 			return err
 		}
 	}
-	s.dirty = false
+	for _, s := range shards {
+		s.dirty = false
+	}
 	return nil
 }
 
-func (c *cache) commit(entries []entry) error {
+func (c *cache) commit(entries []entry, size int) error {
+	if err := c.db.makeRoom(len(entries), size); err != nil {
+		return err
+	}
 	batch := c.db.pebble.NewBatch()
 	defer batch.Close()
 	for _, e := range entries {
