@@ -1,73 +1,78 @@
 package main
 
 import (
-	"bufio"
-	"errors"
-	"fmt"
+	"cmp"
+	"net/netip"
 	"net/url"
-	"os"
-	"path"
 	"regexp"
+	"strconv"
 	"strings"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"time"
 )
 
-const maxLine = 1 << 20
-
-type accessLog struct {
-	*os.File
-	lines *bufio.Reader
+type request struct {
+	time          time.Time
+	visitor, page string // the page is "" unless this is a view
 }
 
-// openLog also reads a log that was saved with a byte order mark, or as UTF-16.
-func openLog(name string) (*accessLog, error) {
-	file, err := os.Open(name)
-	if err != nil {
-		return nil, err
+const quoted, lastYear = `"(?:[^"\\]|\\.)*"`, 2200
+
+var (
+	logLine = regexp.MustCompile(`^(?:[^"]*?[^:"][:|]\s+)?` + // what syslog or Compose puts first
+		`(?:(?:[\d.]*[a-zA-Z_*][\w.*-]*|\S+:\d+)\s+)?` + // the virtual host
+		`([^\s,-][^\s,]*)(?:,\s*[^\s,]+)*\s+` + // the client, and its proxies
+		`(?:[^\s\[]+\s+[^\s\[]+|-\s+[^\s\[-][^\[]*)\s+` + // identity and user
+		`\[([^\]]+)\]\s+(` + quoted + `)\s+(\d{3})` + // time, request and status
+		`(?:\s+\S+\s+` + quoted + `\s+` + quoted + `\s+"([^\s",]*)[^"]*")?(?:\s|$)`) // size, referrer, agent and X-Forwarded-For
+	timeAndRequest = regexp.MustCompile(`[\dZ]\]\s+"[A-Z]+ `)
+	get            = regexp.MustCompile(`^GET +([^?#]+?)(?:[?#].*?)?(?: +HTTP/[\d.]+)?$`)
+	hostName       = regexp.MustCompile(`^(?:[\w-]+\.)*[a-zA-Z][\w-]*$|^unix:$`)
+	escape         = regexp.MustCompile(`%..`)
+	asset          = regexp.MustCompile(`(?i)\.(css|[cm]?js|map|wasm|a?png|jpe?g|jxl|gif|svgz?|webp|avif|hei[cf]|bmp|tiff?|ico|woff2?|[ot]t[fc]|eot)(;[^/]*)?$`)
+)
+
+// parseRequest refuses what it could only guess at, such as two lines that have run together.
+func parseRequest(line string) (r request, ok bool) {
+	m := logLine.FindStringSubmatch(line)
+	if m == nil || len(timeAndRequest.FindAllString(line, 2)) > 1 {
+		return r, false
 	}
-	return &accessLog{file, bufio.NewReaderSize(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxLine)}, nil
-}
-
-// readLine returns io.EOF together with whatever follows the last newline.
-func (l *accessLog) readLine() (string, error) {
-	raw, err := l.lines.ReadSlice('\n')
-	line := strings.TrimSpace(string(raw))
-	if strings.Contains(line, "\r") {
-		err = errors.New(`a carriage return alone ends no line; convert the log with tr '\r' '\n'`)
-	} else if errors.Is(err, bufio.ErrBufferFull) {
-		err = fmt.Errorf("longer than the limit of %d bytes; check that this is an access log", maxLine)
-	}
-	return line, err
-}
-
-type request struct{ visitor, method, page, status string }
-
-// logLine matches the Common Log Format, and so the start of the Combined one. It passes over the
-// "host:port" that Apache puts first for virtual hosts.
-var logLine = regexp.MustCompile(`^(?:[\w.-]+:\d+\s+)?(\S+)\s+\S+\s+[^\[]+\[[^\]]+\]\s+"((?:[^"\\]|\\.)*)"\s+(\d{3})(?:\s|$)`)
-
-func parseRequest(line string) (request, bool) {
-	match := logLine.FindStringSubmatch(line)
-	if match == nil {
-		return request{}, false
-	}
-	r := request{visitor: match[1], status: match[3]}
-	// A server logs whatever it was sent, so a sound line may hold no request.
-	if fields := strings.Fields(match[2]); len(fields) >= 2 {
-		target, _, _ := strings.Cut(fields[1], "?")
-		if u, err := url.ParseRequestURI(target); err == nil {
-			r.method, r.page = fields[0], u.EscapedPath() // escaped, so it is safe to print
+	r.time, r.visitor = parseTime(m[2]), visitor(m[1], m[5])
+	text, err := strconv.Unquote(m[3]) // Apache's and nginx's escapes are also Go's
+	if target := get.FindStringSubmatch(text); target != nil && (m[4][0] == '2' || m[4] == "304") {
+		u, err := url.ParseRequestURI(target[1])
+		if err != nil || u.Opaque != "" || u.Path == "*" {
+			return r, false
+		} else if !asset.MatchString(u.Path) {
+			r.page = escape.ReplaceAllStringFunc(cmp.Or(u.EscapedPath(), "/"), strings.ToUpper) // escaped, so it is safe to print
 		}
 	}
-	return r, true
+	return r, err == nil && r.visitor != "" && r.time.Unix() >= 0 && r.time.Year() < lastYear
 }
 
-func (r request) isPageView() bool {
-	switch strings.ToLower(path.Ext(r.page)) {
-	case ".css", ".js", ".map", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp", ".ico", ".woff", ".woff2":
-		return false
+func parseTime(text string) time.Time {
+	for _, layout := range []string{"2/Jan/2006:15:04:05 -0700", time.RFC3339, "2006-01-02T15:04:05-0700", "2006-01-02 15:04:05 -0700"} {
+		if t, err := time.Parse(layout, text); err == nil {
+			return t
+		}
 	}
-	return r.method == "GET" && strings.HasPrefix(r.page, "/") && (r.status[0] == '2' || r.status == "304")
+	return time.Time{}
+}
+
+// visitor believes X-Forwarded-For only of a proxy in the site's own network, since anyone can send it.
+func visitor(client, forwardedFor string) string {
+	peer := parseAddr(client)
+	switch origin := parseAddr(forwardedFor); {
+	case origin.IsValid() && (peer.IsPrivate() || peer.IsLoopback() || client == "unix:"):
+		return origin.String()
+	case peer.IsValid():
+		return peer.String()
+	}
+	return strings.ToLower(hostName.FindString(client))
+}
+
+func parseAddr(text string) netip.Addr {
+	bare, _ := netip.ParseAddr(strings.Trim(text, "[]"))
+	withPort, _ := netip.ParseAddrPort(text)
+	return cmp.Or(bare, withPort.Addr()).Unmap()
 }

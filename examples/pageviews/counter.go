@@ -2,165 +2,89 @@ package main
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"hash/crc32"
-	"io"
-	"slices"
-	"strings"
-	"text/tabwriter"
+	"math/rand/v2"
+	"time"
 
-	"github.com/allocd/allocd/statebackend"
+	"github.com/cespare/xxhash/v2"
+
+	sb "github.com/allocd/allocd/statebackend"
 )
 
-const checkpointEvery = 100_000 // lines
+const windowLength = 5 * time.Minute
 
 type totals struct{ Views, Visitors int64 }
 
-// position is stored with each checkpoint, so that state and source always agree.
-type position struct {
-	FirstLine uint32 // its checksum, which tells a rotated log from a longer one
-	Lines     int
+type window struct {
+	Views, Visitors int
+	Filter          []byte // a Bloom filter of the visitors
 }
 
 type counter struct {
-	store *statebackend.Store
-	pages *statebackend.Value[string, totals]
-	seen  *statebackend.Map[string, string, bool] // page → visitor
-
-	nextCheckpoint              uint64 // 0 if none are taken
-	resumed, skipped, firstSkip int    // lines
+	pages  *sb.Value[string, totals]
+	seen   *sb.Map[string, string, bool]                 // page → visitor
+	open   *sb.Value[sb.Pair[string, time.Time], window] // by page and end
+	ends   *sb.Timers[string]
+	outbox *sb.List[bool, string] // under one key, the rows that wait for a checkpoint
 }
 
-// wholeSite is the key of the totals over all pages. A real page starts with a slash.
-const wholeSite = "(all pages)"
-
-func newCounter(store *statebackend.Store) (*counter, error) {
-	pages, err := statebackend.NewValue(store, "pages", statebackend.String(), statebackend.Fixed[totals]())
-	if err != nil {
-		return nil, err
-	}
-	seen, err := statebackend.NewMap(store, "seen", statebackend.String(), statebackend.String(), statebackend.Bool())
-	return &counter{store: store, pages: pages, seen: seen}, err
+func newCounter(store *sb.Store) (c counter, _ error) {
+	var errs [5]error
+	c.pages, errs[0] = sb.NewValue(store, "pages", sb.String(), sb.Fixed[totals]())
+	c.seen, errs[1] = sb.NewMap(store, "seen", sb.String(), sb.String(), sb.Bool())
+	c.open, errs[2] = sb.NewValue(store, "windows", sb.Pairs(sb.String(), sb.Time()), sb.JSON[window]())
+	c.ends, errs[3] = sb.NewTimers(store, "ends", sb.String())
+	c.outbox, errs[4] = sb.NewList(store, "outbox", sb.Bool(), sb.String())
+	return c, cmp.Or(errs[:]...)
 }
 
-func (c *counter) count(page, visitor string) error {
+// count adds a view to a page's totals and, unless end is zero, to its window that ends then.
+func (c counter) count(page, visitor string, end time.Time) error {
+	added := int64(0)
 	_, returning, err := c.seen.Get(page, visitor)
 	if err == nil && !returning {
-		err = c.seen.Set(page, visitor, true)
+		added, err = 1, c.seen.Set(page, visitor, true)
 	}
-	if err != nil {
+	err = cmp.Or(err, c.pages.Update(page, func(t totals) totals { return totals{t.Views + 1, t.Visitors + added} }))
+	if err != nil || end.IsZero() {
 		return err
 	}
-	return c.pages.Update(page, func(t totals) totals {
-		t.Views++
-		if !returning {
-			t.Visitors++
+	return cmp.Or(c.ends.Set(page, end), c.open.Modify(sb.PairOf(page, end), func(w *window) error {
+		if w.Views++; w.isNew(visitor) {
+			w.Visitors++
 		}
-		return t
-	})
-}
-
-func (c *counter) countLine(number int, line string) error {
-	r, ok := parseRequest(line)
-	if !ok && strings.TrimSpace(line) != "" {
-		c.skipped, c.firstSkip = c.skipped+1, cmp.Or(c.firstSkip, number)
-	}
-	if !ok || !r.isPageView() {
 		return nil
-	}
-	if err := c.count(r.page, r.visitor); err != nil {
-		return err
-	}
-	return c.count(wholeSite, r.visitor)
+	}))
 }
 
-// read counts the lines that the restored checkpoint does not cover.
-func (c *counter) read(ctx context.Context, log *accessLog) error {
-	var restored, at position
-	if offset := c.store.Restored().Offset; len(offset) > 0 {
-		if err := json.Unmarshal(offset, &restored); err != nil {
-			return fmt.Errorf("the checkpoint's offset: %w", err)
-		}
-	}
-	for {
-		line, err := log.readLine()
-		if errors.Is(err, io.EOF) {
-			// A last line without a newline may still be growing, so it stays out of the checkpoint.
-			if at.Lines > c.resumed {
-				if err := c.checkpoint(ctx, at); err != nil {
-					return err
-				}
-			}
-			return c.countLine(at.Lines+1, line)
-		}
-		if err != nil {
-			return fmt.Errorf("line %d: %w", at.Lines+1, err)
-		}
-		if at.Lines++; at.Lines == 1 {
-			if at.FirstLine = crc32.ChecksumIEEE([]byte(line)); at.FirstLine == restored.FirstLine {
-				c.resumed = restored.Lines
+// isNew adds a visitor to the filter. That grows by ever larger layers, each with four bytes for a
+// visitor, so it stays small for a quiet page and misses about one visitor in a million on a busy one.
+func (w *window) isNew(visitor string) bool {
+	for from, to := 0, 64; ; from, to = to, 4*to {
+		w.Filter = append(w.Filter, make([]byte, max(to-len(w.Filter), 0))...)
+		layer, last, found := w.Filter[from:to], 4*w.Visitors < to, true
+		for i, bits := 0, rand.NewPCG(xxhash.Sum64String(visitor), 0); i < 16; i++ {
+			bit := bits.Uint64() % uint64(8*len(layer))
+			if found = found && layer[bit/8]&(1<<(bit%8)) != 0; last {
+				layer[bit/8] |= 1 << (bit % 8)
 			}
 		}
-		if at.Lines <= c.resumed {
-			continue
-		}
-		if err = c.countLine(at.Lines, line); err == nil && at.Lines%checkpointEvery == 0 {
-			err = c.checkpoint(ctx, at)
-		}
-		if err != nil {
-			return fmt.Errorf("line %d: %w", at.Lines, err)
+		if found || last {
+			return !found
 		}
 	}
 }
 
-// checkpoint waits for the result, for brevity. A job that must not pause goes on counting meanwhile.
-func (c *counter) checkpoint(ctx context.Context, at position) error {
-	if c.nextCheckpoint == 0 {
-		return nil
-	}
-	offset, err := json.Marshal(at)
-	if err != nil {
-		return err
-	}
-	pending, err := c.store.Checkpoint(ctx, c.nextCheckpoint, offset)
-	if err != nil {
-		return err
-	}
-	c.nextCheckpoint++
-	_, err = pending.Wait(ctx)
-	return err
-}
-
-func (c *counter) report(out io.Writer, top int) error {
-	type row struct {
-		page string
-		totals
-	}
-	var rows []row
-	for entry, err := range c.pages.All() {
-		if err != nil {
+// closeWindows moves those that end by a time to the outbox, and notes the end of the last.
+func (c counter) closeWindows(until time.Time, closed *time.Time) error {
+	for timer, err := range c.ends.Fire(until) {
+		key := sb.PairOf(timer.Key, timer.At)
+		w, _, getErr := c.open.Get(key)
+		row := fmt.Sprintf("%s\t%d\t%d\t%s\n", timer.At.Add(-windowLength).Format(time.RFC3339), w.Views, w.Visitors, timer.Key)
+		if err := cmp.Or(err, getErr, c.outbox.Append(true, row), c.open.Clear(key)); err != nil {
 			return err
 		}
-		rows = append(rows, row{entry.Key, entry.Value})
+		*closed = timer.At
 	}
-	if len(rows) == 0 && c.skipped > 0 {
-		return fmt.Errorf("found no page views, and line %d is not in the Common or Combined Log Format", c.firstSkip)
-	}
-	slices.SortFunc(rows, func(a, b row) int { return cmp.Or(cmp.Compare(b.Views, a.Views), cmp.Compare(a.page, b.page)) })
-
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "VIEWS\tVISITORS\tPAGE")
-	for _, r := range rows[:min(top+1, len(rows))] {
-		fmt.Fprintf(table, "%d\t%d\t%s\n", r.Views, r.Visitors, r.page)
-	}
-	if c.resumed > 0 {
-		fmt.Fprintf(table, "\nResumed from a checkpoint after line %d.\n", c.resumed)
-	}
-	if c.skipped > 0 {
-		fmt.Fprintf(table, "\nLines skipped for not being in the Common or Combined Log Format: %d, the first at line %d.\n", c.skipped, c.firstSkip)
-	}
-	return table.Flush()
+	return nil
 }

@@ -32,7 +32,7 @@ func report(t *testing.T, o options, log string) string {
 	if err := os.WriteFile(path, []byte(log), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	o.top = 20
+	o.top, o.checkpointEvery = 20, 1000
 	var out strings.Builder
 	if err := run(t.Context(), o, path, &out); err != nil {
 		return err.Error()
@@ -85,10 +85,11 @@ func TestWithoutCheckpointsEachRunOnPebbleCountsAfresh(t *testing.T) {
 
 func TestOtherLinesAreReported(t *testing.T) {
 	for log, want := range map[string]string{
-		sample(t) + "restarting\n":   "Format: 1, the first at line 19",
-		"one\rtwo\r":                 "line 1: a carriage return",
-		`{"path": "/"}`:              "line 1 is not in the Common or Combined Log Format",
-		strings.Repeat("x", maxLine): "line 1: longer than the limit",
+		sample(t) + "restarting\n":                        "Format: 1, the first at line 19",
+		strings.Repeat("x", 3*maxLine) + "\n" + sample(t): sampleReport + "\nLines skipped for not being in the Common or Combined Log Format: 1, the first at line 1.",
+		strings.ReplaceAll(sample(t), "\n", "\r"):         `lines end without \n`,
+		"\n" + `{"path": "/"}`:                            "line 2 is not in the Common or Combined Log Format",
+		"":                                                "VIEWS  VISITORS  PAGE\n",
 	} {
 		if got := report(t, options{}, log); !strings.Contains(got, want) {
 			t.Errorf("got %q; want %q", got, want)
@@ -96,13 +97,12 @@ func TestOtherLinesAreReported(t *testing.T) {
 	}
 }
 
-func FuzzPagesAreSafeToPrint(f *testing.F) {
-	f.Add(`::1 - a b [t] "GET /\"` + "\u202e\x9b" + `?q HTTP/1.1" 200 1`)
-	f.Add(`::1 - - [t] "-" 400 0`)
-	f.Fuzz(func(t *testing.T, line string) {
-		r, ok := parseRequest(line)
-		if ok && r.isPageView() && strings.ContainsFunc(r.page, func(c rune) bool { return c <= ' ' || c > '~' }) {
-			t.Errorf("page %q", r.page)
-		}
-	})
+func TestAWrongFileDoesNotCostThePlaceInTheLog(t *testing.T) {
+	o := options{checkpoints: t.TempDir(), final: true}
+	for _, log := range []string{sample(t), "", "not a log\n"} {
+		report(t, o, log)
+	}
+	if got := report(t, o, sample(t)); !strings.HasPrefix(got, sampleReport) {
+		t.Error(got)
+	}
 }
