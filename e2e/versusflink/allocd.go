@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"os"
 	"path/filepath"
 	"syscall"
 	"time"
@@ -13,68 +12,75 @@ import (
 	"github.com/allocd/allocd/statebackend/pebblestate"
 )
 
-// variant is a way to run our side.
-type variant struct {
-	name   string
-	pebble bool
-	// checkpoint ends each round with a checkpoint, and times it. That makes Pebble's write-back
-	// cache pay for the writes which it put off.
-	checkpoint bool
-}
-
-// mix is the same function as in the Java side, so both see the same keys in the same order.
-func mix(event int64) int64 {
-	i := uint64(event) * 0x9E3779B97F4A7C15
-	i = (i ^ i>>32) * 0xD6E8FEB86659FD93
-	return int64((i ^ i>>32) >> 1)
-}
-
-func (v variant) run(ctx context.Context, scratch string, w workload) (m measured, err error) {
-	dir, err := os.MkdirTemp(scratch, "state")
-	if err != nil {
-		return m, err
-	}
-	config := statebackend.Config{Budget: statebackend.NewBudget(memoryBytes)}
-	if v.pebble {
-		config.Engine, config.Dir = pebblestate.New(pebblestate.Options{}), filepath.Join(dir, "store")
-		config.Checkpoints = checkpoint.NewDir(filepath.Join(dir, "checkpoints"))
+// runOurs runs a workload on the heap or on Pebble, with its files in dir.
+func runOurs(ctx context.Context, dir, engine string, w workload) (m measured, err error) {
+	config := statebackend.Config{Keep: 1, Checkpoints: checkpoint.NewDir(filepath.Join(dir, "checkpoints")), CloseTimeout: time.Minute}
+	if engine == "pebble" {
+		config.Engine, config.Dir, config.Budget = pebblestate.New(pebblestate.Options{}), filepath.Join(dir, "store"), statebackend.NewBudget(memoryBytes)
 	}
 	store, err := statebackend.Open(ctx, config)
 	if err != nil {
 		return m, err
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
-	counts, err := statebackend.NewValue(store, "count", statebackend.Int64(), statebackend.Int64())
+	h, err := w.job.open(store, w.keys, &m.checksum)
 	if err != nil {
 		return m, err
 	}
-	increment := func(n int64) int64 {
-		m.checksum += n + 1
-		return n + 1
-	}
 	for key := range w.keys {
-		if err := counts.Update(key, increment); err != nil {
+		if err := h.event(key, key); err != nil {
 			return m, err
 		}
 	}
+	checkpoints := checkpointer{store: store, pause: w.pause}
 	for round := range warmUpRounds + w.rounds {
-		first := w.keys + int64(2*round+1)*w.events // Flink spends every other stretch of events without state
-		began := w.now()
-		for event := first; event < first+w.events; event++ {
-			if err := counts.Update(mix(event)%w.keys, increment); err != nil {
-				return m, err
+		first, began, before := w.keys+int64(round)*w.events, w.now(), store.Stats().Checkpoints
+		checkpoints.startRound()
+		for event := first; event < first+w.events && err == nil; event++ {
+			if err = h.event(event, mix(event)%w.keys); err == nil && event%1024 == 0 {
+				err = checkpoints.poll(ctx)
 			}
 		}
-		if v.checkpoint {
-			if err := takeCheckpoint(ctx, store, uint64(round+1)); err != nil {
-				return m, err
-			}
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			return m, err
 		}
 		if round >= warmUpRounds {
 			m.state = append(m.state, float64(w.now()-began)/float64(w.events))
+			m.checkpoints += store.Stats().Checkpoints - before
 		}
 	}
-	return m, ctx.Err()
+	if h.end != nil {
+		err = h.end()
+	}
+	return m, err
+}
+
+// checkpointer starts each checkpoint a pause after the last has ended, as Flink does.
+type checkpointer struct {
+	store   *statebackend.Store
+	pause   time.Duration // 0 for none
+	due     time.Time
+	owed    bool
+	id      uint64
+	pending *statebackend.Pending
+}
+
+// startRound skips the pause. Or else a round that is shorter could get by without a checkpoint.
+func (c *checkpointer) startRound() { c.owed = true }
+
+func (c *checkpointer) poll(ctx context.Context) (err error) {
+	if c.pending != nil {
+		select {
+		case <-c.pending.Done():
+			err = c.pending.WaitComplete(ctx)
+			c.pending, c.due = nil, time.Now().Add(c.pause)
+		default:
+		}
+	} else if c.pause > 0 && (c.owed || time.Now().After(c.due)) {
+		c.id, c.owed = c.id+1, false
+		c.pending, err = c.store.Checkpoint(ctx, c.id, nil)
+	}
+	return err
 }
 
 // now reads the workload's clock. CPU time is the whole process's, background work included.
@@ -85,12 +91,4 @@ func (w workload) now() time.Duration {
 	var usage syscall.Rusage
 	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // fails only for a bad argument
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-}
-
-func takeCheckpoint(ctx context.Context, store *statebackend.Store, id uint64) error {
-	pending, err := store.Checkpoint(ctx, id, nil)
-	if err == nil {
-		_, err = pending.Wait(ctx)
-	}
-	return err
 }

@@ -11,18 +11,18 @@ import (
 	"strings"
 )
 
-//go:embed ReadModifyWrite.java
+//go:embed Jobs.java
 var javaSource []byte
 
-// flinkJob is Flink's side, compiled.
-type flinkJob struct{ dir, classPath string }
+// flinkJobs is Flink's side, compiled.
+type flinkJobs struct{ classPath string }
 
-func compileFlinkJob(ctx context.Context, flinkHome, dir string) (flinkJob, error) {
+func compileFlinkJobs(ctx context.Context, flinkHome, dir string) (flinkJobs, error) {
 	if jars, _ := filepath.Glob(filepath.Join(flinkHome, "lib", "flink-dist*.jar")); len(jars) == 0 {
-		return flinkJob{}, fmt.Errorf("%q has no lib/flink-dist*.jar; set FLINK_HOME, or run \"scripts/setup flink\"", flinkHome)
+		return flinkJobs{}, fmt.Errorf("%q has no lib/flink-dist*.jar; set FLINK_HOME, or run \"scripts/setup flink\"", flinkHome)
 	}
-	job := flinkJob{dir: dir, classPath: dir + ":" + filepath.Join(flinkHome, "lib", "*")}
-	source := filepath.Join(dir, "ReadModifyWrite.java")
+	job := flinkJobs{classPath: dir + ":" + filepath.Join(flinkHome, "lib", "*")}
+	source := filepath.Join(dir, "Jobs.java")
 	if err := os.WriteFile(source, javaSource, 0o600); err != nil {
 		return job, err
 	}
@@ -32,12 +32,20 @@ func compileFlinkJob(ctx context.Context, flinkHome, dir string) (flinkJob, erro
 	return job, nil
 }
 
-func (j flinkJob) run(ctx context.Context, backend string, w workload) (measured, error) {
+// run runs a workload on one of Flink's backends, with its files in dir.
+func (j flinkJobs) run(ctx context.Context, dir, backend string, w workload) (measured, error) {
 	// The heap has room for the hashmap's state and for Flink itself. RocksDB's memory lies outside it.
-	cmd := exec.CommandContext(ctx, "java", "-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-Djava.io.tmpdir="+j.dir,
+	args := []string{
+		"-Xms2g", "-Xmx2g", "-XX:+UseG1GC", "-cp", j.classPath,
 		"--add-opens=java.base/java.util=ALL-UNNAMED", "--add-opens=java.base/java.lang=ALL-UNNAMED",
-		"-cp", j.classPath, "ReadModifyWrite",
-		backend, j.dir, fmt.Sprint(w.keys), fmt.Sprint(w.events), fmt.Sprint(warmUpRounds+w.rounds), fmt.Sprint(memoryBytes), fmt.Sprint(w.cpuTime))
+	}
+	for name, value := range map[string]any{
+		"java.io.tmpdir": dir, "backend": backend, "job": w.job.name, "keys": w.keys, "events": w.events, "rounds": warmUpRounds + w.rounds,
+		"memory": memoryBytes, "pause": w.pause.Milliseconds(), "cpu": w.cpuTime,
+	} {
+		args = append(args, fmt.Sprintf("-D%s=%v", name, value))
+	}
+	cmd := exec.CommandContext(ctx, "java", append(args, "Jobs")...)
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
@@ -56,9 +64,11 @@ func (j flinkJob) run(ctx context.Context, backend string, w workload) (measured
 	}
 	m := measured{checksum: figures["checksum"][0]}
 	for round := warmUpRounds; round < warmUpRounds+w.rounds; round++ {
-		bare := float64(figures["bare"][round]) / float64(w.events)
-		m.bare = append(m.bare, bare)
-		m.state = append(m.state, float64(figures["state"][round])/float64(w.events)-bare)
+		m.bare = append(m.bare, float64(figures["bare"][round])/float64(w.events))
+		m.checkpoints += figures["checkpoints"][round]
+	}
+	for _, spent := range figures["state"][warmUpRounds:] {
+		m.state = append(m.state, float64(spent)/float64(w.events)-median(m.bare))
 	}
 	return m, nil
 }

@@ -4,11 +4,12 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/allocd/allocd/internal/testutil/testenv"
 )
 
-// compare fails unless both sides wrote the same values.
+// compare fails unless both sides have the same results.
 func TestBothSidesDoTheSameWork(t *testing.T) {
 	testenv.Program(t, "javac")
 	homes, _ := filepath.Glob(filepath.Join(testenv.ToolsDir(), "flink/lib/python3.*/site-packages/pyflink"))
@@ -17,7 +18,7 @@ func TestBothSidesDoTheSameWork(t *testing.T) {
 	}
 	t.Setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1") // starts sooner; speed is not tested here
 	var out strings.Builder
-	err := compare(t.Context(), &out, homes[0], "rocksdb", workload{keys: 500, events: 2000, rounds: 1})
+	err := compare(t.Context(), &out, homes[0], "rocksdb", workload{keys: 500, events: 10_000, rounds: 1, pause: 100 * time.Millisecond})
 	if err != nil || strings.Count(out.String(), "×") != 3 {
 		t.Errorf("%v\n%s", err, out.String())
 	}
