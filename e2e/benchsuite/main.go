@@ -95,7 +95,7 @@ func (o options) run(ctx context.Context, out io.Writer, names []string) error {
 func choose(names []string) ([]scenario, error) {
 	all := scenarios()
 	if len(names) == 0 {
-		return all, nil
+		return slices.DeleteFunc(all, func(s scenario) bool { return s.byName }), nil
 	}
 	var chosen []scenario
 	for _, name := range names {

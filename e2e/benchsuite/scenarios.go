@@ -16,13 +16,7 @@ const (
 
 	// faultAt is the second of the measurement in which a disk slows down or dies.
 	faultAt = 5
-
-	eventsAhead = 16
-	aheadSuffix = "+ahead"
 )
-
-// ahead names a placement whose slots look ahead.
-func ahead(p bench.Placement) bench.Placement { return p + aheadSuffix }
 
 func slowed(by int) rig.Limits {
 	return rig.Limits{IOPS: diskIOPS / by, BytesPerSecond: diskBandwidth / int64(by)}
@@ -32,6 +26,7 @@ func slowed(by int) rig.Limits {
 type scenario struct {
 	name, title string
 	placements  []bench.Placement
+	byName      bool         // it is left out unless it is asked for
 	runs        int          // if the scenario fixes their number
 	iops        float64      // of all disks together, after any fault; zero if IOPS are not the bound
 	adjust      func(*trial) // from Zipf keys on four equal disks
@@ -88,7 +83,7 @@ func scenarios() []scenario {
 		name: "slow-disk", title: "Zipf keys, one disk at 1/4 speed", placements: charted(), iops: oneQuarter,
 		adjust: func(t *trial) {
 			t.disks[diskCount-1].Limits = slowed(4)
-			if slices.Contains([]bench.Placement{even, spread, mirror}, t.Placement) { // the others never change
+			if t.moves() {
 				t.Warmup = 20 * time.Second
 			}
 		},
@@ -156,6 +151,17 @@ func scenarios() []scenario {
 		adjust: func(t *trial) {
 			t.StoreSize, t.TableSize = 10*t.StoreSize, 4<<20
 			t.Warmup, t.Duration = 10*time.Second, 40*time.Second // long enough for flushes and compactions
+		},
+		figures: func(r results) []figure { return skewFigures(r, allWell) },
+	}, {
+		name: "full-size", title: "Zipf keys, 4 GiB, the engine's own sizes, buffered reads, checkpoints; run it with 1 GiB of memory",
+		byName: true, runs: 1, iops: allWell, placements: []bench.Placement{roundRobin, spread},
+		adjust: func(t *trial) {
+			t.StoreSize, t.TableSize, t.ValueSize, t.Buffered = 512<<20, 0, 1<<10, true
+			t.Warmup, t.Duration, t.CheckpointEvery = 90*time.Second, time.Minute, 20*time.Second
+			for i := range t.disks {
+				t.disks[i].Size = 6 << 30
+			}
 		},
 		figures: func(r results) []figure { return skewFigures(r, allWell) },
 	}})

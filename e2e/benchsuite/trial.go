@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -45,8 +46,12 @@ func (o options) trials(s scenario) []*trial {
 		for i := range runs {
 			t := &trial{Config: bench.Defaults(), name: placement, index: i}
 			t.Placement, t.Keys, t.Seed = placement, bench.Zipf, int64(i+1)
-			if plain, ok := strings.CutSuffix(string(placement), aheadSuffix); ok {
-				t.Placement, t.Ahead = bench.Placement(plain), eventsAhead
+			if plain, events, ok := strings.Cut(string(placement), "+"); ok {
+				t.Placement = bench.Placement(plain)
+				t.Ahead, _ = strconv.Atoi(events) // ahead wrote it
+			}
+			if !t.moves() {
+				t.Warmup = 5 * time.Second
 			}
 			t.disks = slices.Repeat([]rig.Spec{{Size: 2 << 30, Limits: slowed(1)}}, diskCount)
 			s.adjust(t)
@@ -88,6 +93,9 @@ func (o options) measure(ctx context.Context, s scenario) error {
 	}
 	return byPlacement.save(o.results, s.name)
 }
+
+// moves says whether the stores move their tables, and so need time to settle.
+func (t *trial) moves() bool { return t.Placement == bench.Spread || t.Placement == bench.Mirror }
 
 func (t *trial) needsRig() bool { return t.Model == "" }
 

@@ -22,8 +22,11 @@ var (
 const (
 	// With a write limit as low as the read limit, filling the stores would take minutes a run.
 	writesPerRead = 5
-	raceDrives    = 4 // with a file system each; as many again make the stripe
-	separate      = "--dir /mnt/vde --dir /mnt/vdf --dir /mnt/vdg --dir /mnt/vdh"
+	// The race of writes. Its flags win over those of the reads.
+	writesBandwidth = 1 << 20
+	writesFlags     = "--keys zipf --read-percent 0 --value-size 2KiB --store-size 4MiB --table-size 512KiB --warmup 15s --duration 30s"
+	raceDrives      = 4 // with a file system each; as many again make the stripe
+	separate        = "--dir /mnt/vde --dir /mnt/vdf --dir /mnt/vdg --dir /mnt/vdh"
 )
 
 // raceResult is the part of the JSON of "allocd bench" that the race reports.
@@ -63,13 +66,22 @@ func BenchmarkRace(b *testing.B) {
 			}
 		})
 	}
+	b.Run("writes", func(b *testing.B) {
+		for drive := range 2 * raceDrives {
+			must(b, m.ThrottleBytes(b.Context(), drive, writesBandwidth))
+		}
+		b.Run("stripe", m.race("--dir /mnt/stripe --placement one-disk "+writesFlags))
+		for _, placement := range []string{"round-robin", "spread"} {
+			b.Run(placement, m.race(separate+" --placement "+placement+" "+writesFlags))
+		}
+	})
 }
 
 func (m machine) race(args string) func(*testing.B) {
 	return func(b *testing.B) {
 		var runs []raceResult
 		for b.Loop() {
-			runs = append(runs, m.bench(b, fmt.Sprintf("--seed %d %s %s", len(runs)+1, args, *raceFlags)))
+			runs = append(runs, m.bench(b, fmt.Sprintf("--seed %d %s %s", len(runs)+1, *raceFlags, args)))
 			b.Logf("%+v", runs[len(runs)-1])
 		}
 		slices.SortFunc(runs, func(a, b raceResult) int { return cmp.Compare(a.EventsPerSecond, b.EventsPerSecond) })

@@ -171,6 +171,15 @@ func (g *Guest) Throttle(ctx context.Context, drive, reads, writes int) error {
 	})
 }
 
+// ThrottleBytes limits a drive's bandwidth alone, for reads and for writes.
+func (g *Guest) ThrottleBytes(ctx context.Context, drive, perSecond int) error {
+	return g.control(ctx, "block_set_io_throttle", map[string]any{
+		"device": fmt.Sprintf("drive%d", drive),
+		"iops":   0, "iops_rd": 0, "iops_wr": 0,
+		"bps": 0, "bps_rd": perSecond, "bps_wr": perSecond,
+	})
+}
+
 // Destroy makes a drive answer every request with an error, for good.
 func (g *Guest) Destroy(ctx context.Context, drive int) error {
 	return g.control(ctx, "human-monitor-command", map[string]any{"command-line": fmt.Sprintf("drive_del drive%d", drive)})
