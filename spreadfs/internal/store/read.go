@@ -222,8 +222,16 @@ func (r *reader) choose(copies []*replica) (first, second *replica) {
 	}
 	now := r.reads.disks.Now()
 	var firstCost, secondCost time.Duration
+	var top float64
+	for _, c := range copies {
+		top = max(top, c.disk.Advice().Weight)
+	}
 	for i, c := range copies {
 		cost := c.disk.Delay(now) + c.disk.Queue()
+		// A slow disk that is idle answers as soon as a fast one with a queue, but one more read jams it.
+		if weight := c.disk.Advice().Weight; weight > 0 {
+			cost = time.Duration(float64(cost) * min(top/weight, tuning.MostHandicap))
+		}
 		if c == r.last.Load() {
 			cost = 0
 		} else if i > 0 {

@@ -27,6 +27,8 @@ const (
 	// SlowMemory lengthens that to so many times the read's own time, up to GaugeMemory. Where reads take
 	// time, a slow disk would otherwise look free again before the others had answered once.
 	SlowMemory = 16
+	// MostHandicap bounds how much a disk's low weight counts against it, so that a stall elsewhere counts more.
+	MostHandicap = 10
 	// SwitchMargin keeps reads on one copy while the disks are alike, and so keeps the other out of
 	// the page cache.
 	SwitchMargin = 200 * time.Microsecond
