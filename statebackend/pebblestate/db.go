@@ -161,7 +161,9 @@ func (d *db) measure() (behind bool) {
 		memTables := int64(m.MemTable.Size + m.MemTable.ZombieSize)
 		d.memory.used.Add(memTables - d.memTables.Swap(memTables))
 		// Pebble flushes once the full memtables amount to half of one of full size.
-		behind = m.MemTable.Count > 2 && int64(m.MemTable.Size) > 2*d.memory.memTable || int(m.Levels[0].Sublevels) >= d.maxSublevels
+		behind = m.MemTable.Count > 2 && int64(m.MemTable.Size) > 2*d.memory.memTable
+		// Tables that each overlap only the one before make many sublevels, but cost no reads, and Pebble leaves them.
+		behind = behind || int(m.Levels[0].Sublevels) >= d.maxSublevels && m.Compact.NumInProgress > 0
 		return nil
 	})
 	return behind

@@ -24,6 +24,18 @@ func openDB(t *testing.T, budget *engine.Budget) *db {
 	return d
 }
 
+func TestWritesInKeyOrderNeverWaitForACompactionThatWillNotCome(t *testing.T) {
+	d := openDB(t, nil)
+	for i := range byte(d.maxSublevels + 2) {
+		check(d.Set([]byte{i}, nil))
+		check(d.Set([]byte{i + 1}, nil))
+		check(d.flush(t.Context()))
+	}
+	if sublevels := int(d.pebble.Metrics().Levels[0].Sublevels); sublevels < d.maxSublevels || d.measure() {
+		t.Errorf("with %d sublevels, writes wait: %v", sublevels, d.measure())
+	}
+}
+
 func TestAPrefixThatEndsInFFIsScannedWhole(t *testing.T) {
 	d := openDB(t, nil)
 	keys := []string{"\xfe", "\xfe\xff\x01", "\xff", "\xff\x00", "\xff\x10"}
