@@ -192,8 +192,10 @@ func TestMoveToAnAnnexSurvivesACrashAtEveryStep(t *testing.T) {
 					n.mount(after, after)
 				}
 				_, err = n.Cordon(n.disk("c").ID)
-				if n.must(err); !n.drain("a", false).Drained && !n.drain("a", false).Drained {
-					n.t.Fatalf("drain: %+v", n.disk("a").Drain)
+				n.must(err)
+				n.pass(5 * time.Second)
+				if drain := n.drain("a", false); !drain.Drained {
+					n.t.Fatalf("drain: %+v", drain)
 				}
 				again := n.grant(Request{Placement: Spread, Holder: "last"})
 				n.wantHome(again, cmp.Or(latest, "a"))
