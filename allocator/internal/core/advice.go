@@ -42,7 +42,14 @@ func (d *disk) facts() diskFacts {
 // no directory is usable. They follow capacity and not load: stores that all fled from the busiest
 // disk would only make another the busiest.
 func weights(disks []diskFacts) []float64 {
-	shares := capacities(disks)
+	var work Rate
+	for _, disk := range disks {
+		if disk.load != nil {
+			work.IOPS += disk.load.rate().IOPS
+			work.BytesPerSecond += disk.load.rate().BytesPerSecond
+		}
+	}
+	shares := capacities(disks, scarce(work, disks))
 	var sum float64
 	for _, share := range shares {
 		sum += share
@@ -56,8 +63,7 @@ func weights(disks []diskFacts) []float64 {
 }
 
 // capacities returns what each disk can do by the scarce measure, as known or guessed, or 0 if it is not usable.
-func capacities(disks []diskFacts) []float64 {
-	measure := scarce(disks)
+func capacities(disks []diskFacts, measure func(Rate) float64) []float64 {
 	fullQueue, unknownQueue := 0.0, 0.01
 	for _, disk := range disks {
 		switch limit := measure(disk.capacity); {
@@ -97,13 +103,9 @@ func capacities(disks []diskFacts) []float64 {
 
 // scarce picks the side of a rate that limits the present work: bandwidth if the requests are large,
 // and otherwise IOPS. It falls back on the side for which some capacity is known.
-func scarce(disks []diskFacts) func(Rate) float64 {
-	var work, known Rate
+func scarce(work Rate, disks []diskFacts) func(Rate) float64 {
+	var known Rate
 	for _, disk := range disks {
-		if disk.load != nil {
-			work.IOPS += disk.load.rate().IOPS
-			work.BytesPerSecond += disk.load.rate().BytesPerSecond
-		}
 		known.IOPS += disk.capacity.IOPS
 		known.BytesPerSecond += disk.capacity.BytesPerSecond
 	}

@@ -39,6 +39,7 @@ type lease struct {
 	unreported int
 	usage      *usage
 	shares     map[string]float64 // by disk; nil until its store has been planned for
+	meanRate   Rate               // the load that they are planned for
 	survey     survey
 	counted    share
 

@@ -2,6 +2,7 @@ package core
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -39,8 +40,13 @@ func (n *Node) planShares(elapsed time.Duration) {
 	for i, id := range ids {
 		facts[i] = n.Disks.byID[id].facts()
 	}
-	measure, disks := scarce(facts), make([]shares.Disk, len(ids))
-	for i, capacity := range capacities(facts) {
+	patience, work := patienceFor(leases), Rate{}
+	for _, l := range leases {
+		l.meanRate = l.meanRate.toward(l.usage.ownRate(), 1-math.Exp(-elapsed.Seconds()/max(2*(patience-1), 0.1)))
+		work = Rate{work.IOPS + l.meanRate.IOPS, work.BytesPerSecond + l.meanRate.BytesPerSecond}
+	}
+	measure, disks := scarce(work, facts), make([]shares.Disk, len(ids))
+	for i, capacity := range capacities(facts, measure) {
 		disks[i] = shares.Disk{ID: ids[i], Capacity: capacity}
 		d := &disks[i]
 		reported := func(leases []*lease) (load float64) {
@@ -61,7 +67,7 @@ func (n *Node) planShares(elapsed time.Duration) {
 			l.shares = l.storedShares()
 		}
 		// Even idle stores count for something, so that those which must leave a disk do not all go to one other.
-		s := shares.Store{Load: max(1, measure(l.usage.rate())), Home: slices.Index(ids, l.home())}
+		s := shares.Store{Load: max(1, measure(l.meanRate)), Home: slices.Index(ids, l.home())}
 		for j, id := range ids {
 			dir, _ := l.usage.of(id)
 			s.Has, s.Shares, s.Reads = append(s.Has, slices.Contains(l.Disks, id)), append(s.Shares, l.shares[id]), append(s.Reads, dir.reads)
@@ -70,12 +76,37 @@ func (n *Node) planShares(elapsed time.Duration) {
 		}
 		stores[i] = s
 	}
-	n.planner.Update(disks, stores, elapsed)
+	n.planner.Update(disks, stores, elapsed, patience)
 	for i, l := range leases {
 		for j, id := range ids {
 			l.shares[id] = stores[i].Shares[j]
 		}
 	}
+}
+
+// patienceFor says how many times as long a change of load must last as for a tiny store. Following
+// one that ends before the moves do, such as a checkpoint's, would only add to the load.
+func patienceFor(leases []*lease) float64 {
+	const bytesPerStep, most = 32 << 20, 60
+	patience := 1.0
+	for _, l := range leases {
+		patience = max(patience, float64(l.usage.stored())/bytesPerStep)
+	}
+	return min(patience, most)
+}
+
+// ownRate leaves out moves, which read, write and read back their bytes in large requests.
+func (u *usage) ownRate() Rate {
+	const moveRequest = 256 << 10
+	rate := u.rate()
+	for _, dir := range u.dirs {
+		rate = Rate{max(0, rate.IOPS-3*dir.moved/moveRequest), max(0, rate.BytesPerSecond-3*dir.moved)}
+	}
+	return rate
+}
+
+func (r Rate) toward(goal Rate, part float64) Rate {
+	return Rate{r.IOPS + part*(goal.IOPS-r.IOPS), r.BytesPerSecond + part*(goal.BytesPerSecond-r.BytesPerSecond)}
 }
 
 // storedShares describes a store as it lies, so that a daemon which has just started moves nothing.

@@ -28,9 +28,10 @@ type usage struct {
 
 type dirUsage struct {
 	DirIO
-	// rate and reads mean something only if rated is set: a first report may have no known start.
+	// rate, reads and moved mean something only if rated is set: a first report may have no known start.
 	rate  Rate
 	reads shares.Reads
+	moved float64 // bytes a second
 	rated bool
 	// shunned is set once the holder has been told to put no more files there.
 	shunned bool
@@ -117,6 +118,7 @@ func (n *Node) takeReport(l *lease, report []DirIO, now time.Time) (changed bool
 			}
 			blend := func(mean, latest float64) float64 { return old*mean + (1-old)*latest }
 			dir.rated, dir.rate = true, Rate{IOPS: blend(before.rate.IOPS, rate.IOPS), BytesPerSecond: blend(before.rate.BytesPerSecond, rate.BytesPerSecond)}
+			dir.moved = blend(before.moved, rise(before.MovedBytes, dir.MovedBytes)/seconds)
 			dir.reads = shares.Reads{
 				PerSecond: blend(before.reads.PerSecond, rise(before.ReadOps, dir.ReadOps)/seconds),
 				InFlight:  blend(before.reads.InFlight, rise(before.ReadMicros, dir.ReadMicros)/1e6/seconds),

@@ -77,8 +77,9 @@ type Planner struct {
 	tooWide time.Duration
 }
 
-// Update changes the stores' shares in place, after some time has passed.
-func (p *Planner) Update(disks []Disk, stores []Store, elapsed time.Duration) {
+// Update changes the stores' shares in place, after some time has passed. Patience, from 1 up,
+// multiplies the time for which an excess must last.
+func (p *Planner) Update(disks []Disk, stores []Store, elapsed time.Duration, patience float64) {
 	n := newNode(disks, stores)
 	strains, top := map[string]strain{}, 0.0
 	for _, disk := range n.emptiest() {
@@ -93,8 +94,8 @@ func (p *Planner) Update(disks []Disk, stores []Store, elapsed time.Duration) {
 		if !n.pressed(i) || n.level(i) < nearTop*top {
 			excess = min(excess, 0)
 		}
-		s.widen = max(0, s.widen+(excess-widenSlack)*elapsed.Seconds())
-		s.shift = max(0, s.shift+(excess-shiftSlack)*elapsed.Seconds())
+		s.widen = max(0, s.widen+(excess-widenSlack)*elapsed.Seconds()/patience)
+		s.shift = max(0, s.shift+(excess-shiftSlack)*elapsed.Seconds()/patience)
 		if s.shift > shiftAfter {
 			n.shed(i, func(store, to int) bool { return stores[store].uses(to) })
 			n.shed(i, func(store, to int) bool { return stores[store].Shares[i] < 1 && stores[store].Has[to] })

@@ -19,7 +19,7 @@ type job struct {
 	weights           []float64 // of the slots
 	input             float64
 	oneAtATime        bool // a slot has one read in flight, on disks that serve one at a time
-	noise             float64
+	noise, patience   float64
 	stores            []Store
 	random            *rand.Rand
 }
@@ -72,7 +72,7 @@ func (j *job) run(t *testing.T, d time.Duration) (total float64) {
 				s.Reads[disk] = Reads{own, own * d.Reads.latency() * (1 + (d.Reads.PerSecond-own)/2000)}
 			}
 		}
-		j.Update(disks, j.stores, tick)
+		j.Update(disks, j.stores, tick, max(1, j.patience))
 		for slot, s := range j.stores {
 			if sum := s.Shares[0] + s.Shares[1] + s.Shares[2] + s.Shares[3]; math.Abs(sum-1) > 1e-9 || slices.Min(s.Shares) < 0 {
 				t.Fatalf("slot %d has the shares %v", slot, s.Shares)
@@ -114,6 +114,17 @@ func TestOnlyTheHotStoreSpreadsAndReturnsWhenTheLoadEnds(t *testing.T) {
 	}
 	if j.run(t, gatherAfter); j.away() != nil {
 		t.Errorf("slots %v are still away", j.away())
+	}
+}
+
+func TestLargeStoresWaitOutABurst(t *testing.T) {
+	j := zipf()
+	j.patience = 30
+	if j.run(t, 10*time.Second); j.away() != nil {
+		t.Errorf("slots %v have left home at once", j.away())
+	}
+	if j.run(t, time.Minute); j.away() == nil {
+		t.Error("the hot store never left")
 	}
 }
 
