@@ -158,7 +158,7 @@ func scenarios() []scenario {
 		byName: true, runs: 1, iops: allWell, placements: []bench.Placement{roundRobin, spread},
 		adjust: func(t *trial) {
 			t.StoreSize, t.TableSize, t.ValueSize, t.Buffered = 512<<20, 0, 1<<10, true
-			t.Warmup, t.Duration, t.CheckpointEvery = 90*time.Second, time.Minute, 20*time.Second
+			t.Warmup, t.Duration, t.CheckpointEvery = 3*time.Minute, time.Minute, 20*time.Second
 			for i := range t.disks {
 				t.disks[i].Size = 6 << 30
 			}

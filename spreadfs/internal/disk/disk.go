@@ -259,7 +259,7 @@ func (d *Disk) Room() int64 {
 // Delay estimates how long a read would take now.
 func (d *Disk) Delay(now time.Duration) time.Duration {
 	age, worst := now-time.Duration(d.worstAt.Load()), time.Duration(d.worst.Load())
-	memory := max(tuning.LatencyMemory, min(tuning.SlowMemory*worst, tuning.GaugeMemory))
+	memory := max(tuning.LatencyMemory, min(tuning.SlowMemory*time.Duration(d.Usual.Load()), tuning.GaugeMemory))
 	if age > 20*memory {
 		return 0
 	}

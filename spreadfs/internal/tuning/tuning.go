@@ -24,7 +24,7 @@ const (
 	// LatencyMemory is the time constant with which a slow read is forgotten. It is short, so that
 	// a disk is tried again soon and takes whatever it can bear.
 	LatencyMemory = 20 * time.Millisecond
-	// SlowMemory lengthens that to so many times the read's own time, up to GaugeMemory. Where reads take
+	// SlowMemory lengthens that to so many times the disk's usual latency, up to GaugeMemory. Where reads take
 	// time, a slow disk would otherwise look free again before the others had answered once.
 	SlowMemory = 16
 	// MostHandicap bounds how much a disk's low weight counts against it, so that a stall elsewhere counts more.
