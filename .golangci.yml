@@ -1,6 +1,6 @@
 version: "2"
 run:
-  timeout: 10m
+  timeout: 20m
   allow-parallel-runners: true
 linters:
   default: standard
@@ -34,7 +34,7 @@ linters:
       - std-error-handling
     rules:
       # It cannot see that a generic type's methods are called through a generic interface.
-      - path: ^statebackend/(copier|heap|heapmap|keys|kv|kvmap|ttl)\.go$
+      - path: ^statebackend/(copier|heap|heapmap|heaporder|hot|hottable|keys|kv|kvmap|ttl)\.go$
         linters: [unused]
 formatters:
   enable:

@@ -18,7 +18,7 @@ func writeTables(out io.Writer, c Config, results []summary) error {
 	}
 	base := results[max(0, slices.IndexFunc(results, func(s summary) bool { return s.Placement == RoundRobin }))]
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(w, "PLACEMENT\tEVENTS/S\tVS %s\tP99 MS\tREADS/EVENT\tMOVES\tFLUSHES\tCOMPACTIONS\n", strings.ToUpper(base.Variant.String()))
+	fmt.Fprintf(w, "PLACEMENT\tEVENTS/S\tVS %s\tP99 MS\tREADS/EVENT\tMOVES\tFLUSHES\tCOMPACTIONS\n", strings.ToUpper(base.String()))
 	for _, s := range results {
 		rate := fmt.Sprintf("%.0f", s.EventsPerSecond)
 		if len(s.Runs) > 1 {
@@ -29,7 +29,7 @@ func writeTables(out io.Writer, c Config, results []summary) error {
 	}
 	fmt.Fprintln(w, "\nPLACEMENT\tDIRECTORY\tHOME OF SLOTS\tNEEDED BY\tREADS/S\tREAD MS\tREAD/S\tWRITTEN/S")
 	for _, s := range results {
-		name := s.Variant.String()
+		name := s.String()
 		for _, d := range s.Disks {
 			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%.0f\t%.2f\t%s\t%s\n", name, printable.Text(d.Path), slotList(d.Slots), slotList(d.NeededBy), d.ReadsPerSecond, d.ReadLatencyMS,
 				bytesText(int64(d.ReadBytesPerSecond)), bytesText(int64(d.WriteBytesPerSecond)))

@@ -100,7 +100,8 @@ const (
 	SpareWeight = 1e-4
 	// A store keeps to its shares while their disks have one part in NarrowRoom free, or at least half
 	// as much as any other. It empties the other disks only while they have more, one part in GatherRoom.
-	NarrowRoom, GatherRoom = 4, 3
+	NarrowRoom = 4
+	GatherRoom = 3
 	// Busy is the utilization below which a disk hardly queues, so that relieving it gains nothing.
 	Busy = 0.6
 	// Payback is the time within which a move must shift more IO than it costs. A younger table
