@@ -51,7 +51,7 @@ func command() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.IntVar(&o.runs, "runs", 3, "runs of each placement, where a scenario does not fix the number")
-	flags.IntVar(&o.parallel, "parallel", 2, "rigs that run side by side")
+	flags.IntVar(&o.parallel, "parallel", 1, "runs that take place side by side; one that fills its stores delays the others")
 	flags.StringSliceVar(&o.placements, "placement", nil, "run only these placements")
 	flags.StringVar(&o.results, "results", "bin/bench", "`folder` for every run's figures, as SCENARIO.json")
 	flags.StringVar(&o.charts, "charts", "", "`folder` to draw the charts in")
