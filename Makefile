@@ -20,13 +20,14 @@ lint:
 
 # It ends with the tests that skipped for want of a component. Under TEST_STRICT=1 they fail instead.
 # A throwaway workspace puts both modules' packages in one queue, so that no core waits between them.
+# The longest come first, or they would end the run alone.
 # The tests themselves run outside it, as they do under plain "go test".
 # Go would reuse an e2e result although the main module has changed, so no result is cached.
 test: setup
 	$(MAKE) lint
 	mkdir -p bin && cd bin && rm -f go.work && go work init .. ../e2e
 	: >bin/skipped
-	GOWORK="$(CURDIR)/bin/go.work" TEST_SKIPPED="$(CURDIR)/bin/skipped" go test -exec 'env GOWORK=off' -count 1 -race -p 3 -timeout 25m work
+	GOWORK="$(CURDIR)/bin/go.work" TEST_SKIPPED="$(CURDIR)/bin/skipped" go test -exec 'env GOWORK=off' -count 1 -race -p 3 -timeout 25m ./e2e/flink ./statebackend work
 	@sort bin/skipped
 
 include $(wildcard mk/*.mk)
