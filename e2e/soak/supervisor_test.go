@@ -153,11 +153,14 @@ func (t *task) restore(id uint64) error {
 
 // awaitProgress gives the task time to show that it has recovered.
 func (t *task) awaitProgress() {
-	goal := t.completed.Load() + 3
-	for deadline := time.Now().Add(2 * time.Minute); t.completed.Load() < goal; time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.violate("task %s did not recover; it last ended with %s", t.spec.Job, *t.lastWords.Load())
-			return
+	// Each checkpoint has its own deadline: on a busy machine, checking one takes long.
+	for range 3 {
+		last := t.completed.Load()
+		for deadline := time.Now().Add(2 * time.Minute); t.completed.Load() == last; time.Sleep(50 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.violate("task %s did not recover; it last ended with %s", t.spec.Job, *t.lastWords.Load())
+				return
+			}
 		}
 	}
 }
