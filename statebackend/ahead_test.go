@@ -30,6 +30,13 @@ type slowDisk struct {
 	reads, inFlight, most int
 }
 
+// count reads one of the disk's counters.
+func (d *slowDisk) count(counter *int) int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return *counter
+}
+
 type slowFile struct {
 	vfs.File
 	disk *slowDisk
@@ -136,8 +143,8 @@ func TestLookAheadKeepsItsWindowInFlightAndReadsNoKeyTwice(t *testing.T) {
 					c.most = 6
 				}
 				// A few reads are for a Bloom filter's false hits.
-				if took := time.Since(began); disk.reads > keys*21/20 || disk.most < c.least || disk.most > c.most || took > latency*time.Duration(2*keys/c.least+4) {
-					t.Errorf("%s of %d bytes: %d reads, at most %d at once, in %v", name, c.size, disk.reads, disk.most, took)
+				if took := time.Since(began); disk.count(&disk.reads) > keys*21/20 || disk.count(&disk.most) < c.least || disk.count(&disk.most) > c.most || took > latency*time.Duration(2*keys/c.least+4) {
+					t.Errorf("%s of %d bytes: %d reads, at most %d at once, in %v", name, c.size, disk.count(&disk.reads), disk.count(&disk.most), took)
 				}
 			})
 		}
@@ -161,8 +168,8 @@ func TestAnAnnouncedLoopReadsNothingItself(t *testing.T) {
 			check(errors.Join(m.Delete(strconv.Itoa(key), 0), m.Set(strconv.Itoa(key), -2, []byte("new"))))
 			equal(t, collect(t, m.Descend(strconv.Itoa(key), sb.AtMost(0))), map[int][]byte{-2: []byte("new"), -1: noise(3*key, 1500)})
 		}
-		if disk.most < 10 || time.Since(began) > 0 {
-			t.Errorf("at most %d reads at once, and the loops took %v", disk.most, time.Since(began))
+		if disk.count(&disk.most) < 10 || time.Since(began) > 0 {
+			t.Errorf("at most %d reads at once, and the loops took %v", disk.count(&disk.most), time.Since(began))
 		}
 	})
 }
@@ -180,11 +187,11 @@ func TestAnAnnouncedKeyOutlastsItsEviction(t *testing.T) {
 		}
 		save(s, 2)
 		synctest.Wait()
-		before := disk.reads
+		before := disk.count(&disk.reads)
 		for key := range 20 {
 			equal(t, state.get(key), noise(key, 1500))
 		}
-		equal(t, disk.reads, before)
+		equal(t, disk.count(&disk.reads), before)
 	})
 }
 
@@ -202,13 +209,13 @@ func TestAWriteWinsOverAReadInFlight(t *testing.T) {
 			l.Prefetch(key)
 		}
 		synctest.Wait()
-		equal(t, disk.inFlight, 4)
+		equal(t, disk.count(&disk.inFlight), 4)
 		check(errors.Join(l.Set(0, [][]byte{fresh}), l.Clear(1), l.Clear(2), l.Append(2, fresh), l.Append(3, fresh)))
 		time.Sleep(2 * latency)
 		for key, want := range [][][]byte{{fresh}, nil, {fresh}, {old, fresh}} {
 			equal(t, must(l.Get(key)), want)
 		}
-		equal(t, disk.reads, 4)
+		equal(t, disk.count(&disk.reads), 4)
 		l.Prefetch(9)
 		check(s.Close())
 		l.Prefetch(0)

@@ -93,8 +93,8 @@ func TestFireReadsTheWindowsOfLaterTimersAhead(t *testing.T) {
 			check(err)
 			equal(t, len(one(windowsOf(s, false).Get(sb.PairOf(timer.Key, timer.At)))[0]), 1500)
 		}
-		if disk.most != 5 || disk.reads > windows*21/20 {
-			t.Errorf("%d reads, at most %d at once", disk.reads, disk.most)
+		if disk.count(&disk.most) != 5 || disk.count(&disk.reads) > windows*21/20 {
+			t.Errorf("%d reads, at most %d at once", disk.count(&disk.reads), disk.count(&disk.most))
 		}
 	})
 }
