@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -151,19 +150,7 @@ func TestMoveToAnAnnexSurvivesACrashAtEveryStep(t *testing.T) {
 	for _, after := range []string{"a", "b", "no journal"} {
 		for crashAt, crashed := int64(0), true; crashed; crashAt++ {
 			onNode(t, "strict-round-robin", "a b c", func(n *node) {
-				defer func() {
-					if n.t.Failed() {
-						n.t.Logf("crash at step %d, then %q", crashAt, after)
-					}
-				}()
-				var steps atomic.Int64
-				var armed atomic.Bool
-				n.config.crash = func(step string) error {
-					if armed.Load() && steps.Add(1) > crashAt {
-						return errors.New("killed before: " + step)
-					}
-					return nil
-				}
+				steps, armed := n.crashAt(crashAt, after)
 				n.restart()
 				lease := n.keptEverywhere(Spread)
 				_, err := n.Cordon(n.disk("c").ID)

@@ -172,23 +172,28 @@ func TestDrainDoesNotWaitForEverForAHolderThatSendsNoReports(t *testing.T) {
 }
 
 // After the crash, the owner comes back with one of the disks away, and writes if it is let in.
+// crashAt has the daemon, from its next start and once it is armed, fail every step after so many.
+func (n *node) crashAt(at int64, after string) (steps *atomic.Int64, armed *atomic.Bool) {
+	n.t.Cleanup(func() {
+		if n.t.Failed() {
+			n.t.Logf("crash at step %d, then %q", at, after)
+		}
+	})
+	steps, armed = new(atomic.Int64), new(atomic.Bool)
+	n.config.crash = func(step string) error {
+		if armed.Load() && steps.Add(1) > at {
+			return errors.New("killed before: " + step)
+		}
+		return nil
+	}
+	return steps, armed
+}
+
 func TestMoveSurvivesACrashAtEveryStep(t *testing.T) {
 	for _, after := range []string{"", "a", "b", "no journal"} {
 		for crashAt, crashed := int64(0), true; crashed; crashAt++ {
 			onNode(t, "strict-round-robin", "a b", func(n *node) {
-				defer func() {
-					if n.t.Failed() {
-						n.t.Logf("crash at step %d, then %q", crashAt, after)
-					}
-				}()
-				var steps atomic.Int64
-				var armed atomic.Bool
-				n.config.crash = func(step string) error {
-					if armed.Load() && steps.Add(1) > crashAt {
-						return errors.New("killed before: " + step)
-					}
-					return nil
-				}
+				steps, armed := n.crashAt(crashAt, after)
 				n.restart()
 				lease := n.keptOnDrainingDisk()
 				armed.Store(true)
