@@ -11,7 +11,7 @@ import (
 
 	"github.com/allocd/allocd/allocator/internal/core"
 	"github.com/allocd/allocd/allocator/internal/diskdir"
-	"github.com/allocd/allocd/allocator/policy"
+	"github.com/allocd/allocd/internal/policy"
 )
 
 // Grant returns the owner's lease, and reports whether it had to be made. The lease is durable when

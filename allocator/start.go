@@ -18,9 +18,9 @@ import (
 	"github.com/allocd/allocd/allocator/internal/core"
 	"github.com/allocd/allocd/allocator/internal/diskdir"
 	"github.com/allocd/allocd/allocator/internal/journal"
-	"github.com/allocd/allocd/allocator/policy"
 	"github.com/allocd/allocd/internal/deadline"
 	"github.com/allocd/allocd/internal/holders"
+	"github.com/allocd/allocd/internal/policy"
 )
 
 // startTimeout is long: a machine that is booting may be slow, and that is no reason to give up.

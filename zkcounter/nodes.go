@@ -15,8 +15,8 @@ import (
 const (
 	recordFormat = 1
 	maxRecord    = 16 << 10
-	// GoneFor is how long a node that has died stays in the list.
-	GoneFor = 24 * time.Hour
+	// goneFor is how long a node that has died stays in the list.
+	goneFor = 24 * time.Hour
 )
 
 // Node is what a daemon tells the cluster about itself.
@@ -54,7 +54,7 @@ func (c *Counter) nodesPath() string  { return c.config.Path + "-nodes" }
 func (c *Counter) rosterPath() string { return c.config.Path + "-roster" }
 
 // Nodes lists the nodes that share the counter, by name. One that is killed counts as live until
-// its session expires, and then stays for [GoneFor]. Only the records that have changed are read.
+// its session expires, and then stays for a day. Only the records that have changed are read.
 func (c *Counter) Nodes(ctx context.Context) ([]Node, error) {
 	ctx, cancel := withTimeout(ctx, 3*time.Second+2*c.config.Timeout)
 	defer cancel()
@@ -122,7 +122,7 @@ func (c *Counter) readNodes(ctx context.Context, s *session) ([]Node, error) {
 	return nodes, nil
 }
 
-func (c *Counter) expired(written time.Time) bool { return c.config.now().Sub(written) > GoneFor }
+func (c *Counter) expired(written time.Time) bool { return c.config.now().Sub(written) > goneFor }
 
 // parseRecord reports a bad record in its Node, so that it does not hide the rest of the cluster.
 func parseRecord(name string, data []byte) record {

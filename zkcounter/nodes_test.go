@@ -143,11 +143,11 @@ func testDeadNode(t *testing.T, f fixture) {
 	a.Announce(node)
 	awaitNodes(t, newcomer, node)
 	die(a)
-	later.Store(int64(GoneFor - time.Hour))
+	later.Store(int64(goneFor - time.Hour))
 	nodes, err = newcomer.Nodes(t.Context())
 	must(t, err)
 	wantEqual(t, "listed as gone", len(nodes) == 1 && nodes[0].Addr == node.Addr && !nodes[0].GoneSince.IsZero(), true)
-	later.Store(int64(GoneFor + time.Hour))
+	later.Store(int64(goneFor + time.Hour))
 	awaitNodes(t, newcomer)
 
 	t.Log("the next to join removes the record")

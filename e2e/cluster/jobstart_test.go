@@ -10,7 +10,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/allocd/allocd/allocator"
-	"github.com/allocd/allocd/allocator/policy"
+	"github.com/allocd/allocd/internal/policy"
 	"github.com/allocd/allocd/internal/testutil/testenv"
 	"github.com/allocd/allocd/internal/testutil/zktest"
 	"github.com/allocd/allocd/zkcounter"

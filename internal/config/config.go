@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/allocd/allocd/allocator/policy"
 	"github.com/allocd/allocd/internal/access"
+	"github.com/allocd/allocd/internal/policy"
 	"github.com/allocd/allocd/internal/rest"
 )
 

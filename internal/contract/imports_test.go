@@ -80,7 +80,6 @@ func TestImportsPointDown(t *testing.T) {
 					users[to] = map[string]bool{}
 				}
 				users[to][from] = true
-			case from == "internal/config" && imported == module+"allocator/policy": // to check a policy's name
 			case !slices.Contains(strings.Fields(mayImport[from]), to):
 				t.Errorf("%s imports %s", pkg, imported)
 			}
@@ -95,7 +94,7 @@ func TestImportsPointDown(t *testing.T) {
 
 // These take facts and the time, and return decisions.
 func TestPurePackagesDoNoIO(t *testing.T) {
-	pure := []string{"allocator/policy", "allocator/internal/core", "spreadfs/internal/plan"}
+	pure := []string{"internal/policy", "allocator/internal/core", "spreadfs/internal/plan"}
 	io := []string{"os", "os/exec", "net", "net/http", "syscall", "golang.org/x/sys/unix", "github.com/cockroachdb/pebble/v2/vfs"}
 	for pkg, imports := range goList(t, "Imports", "./...") {
 		for _, imported := range imports {

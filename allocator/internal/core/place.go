@@ -10,7 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/allocd/allocd/allocator/policy"
+	"github.com/allocd/allocd/internal/policy"
 )
 
 // shunFullFor is how long a disk that ran out of room is the last choice. Whatever filled it is
