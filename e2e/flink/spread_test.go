@@ -109,21 +109,24 @@ func (s suite) tableSize(t *testing.T) {
 	s.node.awaitNoFiles(t, "*.sst")
 }
 
-// hotTable restores what stock Flink has put in one table. Its memtable never fills, so only moves write.
+// hotTable restores what stock Flink has put in one table. Its memtable never fills, and RocksDB starts no
+// compaction, so only moves write.
 func (s suite) hotTable(t *testing.T) {
 	s, _ = s.onOwnNode(t)
-	options := config{
-		"parallelism.default": "1", "restart-strategy.type": "none", "state.backend.rocksdb.options-factory": "allocd.jobs.DirectReads",
-	}
-	j := s.run(t, "CountingJob", smallMemory.with(options), ballast).awaitRunning()
+	const factory = "state.backend.rocksdb.options-factory"
+	options := config{"parallelism.default": "1", "restart-strategy.type": "none"}
+	checkpoints := t.TempDir()
+	j := s.run(t, "CountingJob", smallMemory.with(options).with(config{
+		factory: "allocd.jobs.DirectReads", "execution.checkpointing.dir": "file://" + checkpoints,
+	}), ballast).awaitRunning()
 	await(t, "the state is compacted into one table", func() bool {
-		return slices.ContainsFunc(glob(t, s.node.leases(t)[0].Path, "job_*/db/*.sst"), func(table string) bool {
-			return bytesIn(t, table, "") > 6<<20
-		})
+		j.checkpoint() // which has only finished tables, unlike RocksDB's folder
+		return slices.ContainsFunc(glob(t, checkpoints, j.id, "shared/*"), func(table string) bool { return bytesIn(t, table, "") > 6<<20 })
 	})
 	savepoint, start := j.stop("NATIVE"), time.Now()
 	j = s.run(t, "CountingJob", spread.with(options).with(config{
 		"execution.state-recovery.path": savepoint, option + "move-rate": "1mb", "state.backend.rocksdb.writebuffer.size": "128mb",
+		factory: "allocd.jobs.NoCompactions",
 	}), ballast).awaitRunning()
 	await(t, "no table is large", func() bool {
 		return !slices.ContainsFunc(s.node.leases(t)[0].Dirs, func(dir client.Dir) bool { return bytesIn(t, dir.Path, "*.sst") > 4<<20 })

@@ -6,7 +6,7 @@ import org.rocksdb.ColumnFamilyOptions;
 import org.rocksdb.DBOptions;
 
 /** Bypasses the page cache, so that a small state behaves like one that is larger than memory. */
-public final class DirectReads implements RocksDBOptionsFactory {
+public class DirectReads implements RocksDBOptionsFactory {
     @Override
     public DBOptions createDBOptions(DBOptions options, Collection<AutoCloseable> handles) {
         return options.setUseDirectReads(true).setCompactionReadaheadSize(2 << 20);
