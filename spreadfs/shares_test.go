@@ -27,6 +27,17 @@ func tableCounts(s *FS) (counts []int) {
 	return counts
 }
 
+func lookUp(t *testing.T, s *FS, tables, perSecond, seconds int) {
+	for i := range seconds * perSecond {
+		file, err := s.Open(filepath.Join(s.Home(), tableName(i%tables)), vfs.RandomReadsOption)
+		must(t, err)
+		_, err = file.ReadAt(make([]byte, 10), 0)
+		must(t, err)
+		must(t, file.Close())
+		time.Sleep(time.Second / time.Duration(perSecond))
+	}
+}
+
 func TestAStoreFollowsItsSharesOutAndBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const tables = 20
@@ -41,25 +52,36 @@ func TestAStoreFollowsItsSharesOutAndBack(t *testing.T) {
 				t.Fatalf("%s, the disks have %v tables, want %v", when, got, want)
 			}
 		}
-		read := func(seconds int) {
-			for i := range seconds * 1000 {
-				file, err := s.Open(filepath.Join(s.Home(), tableName(i%tables)), vfs.RandomReadsOption)
-				must(t, err)
-				_, err = file.ReadAt(make([]byte, 10), 0)
-				must(t, err)
-				must(t, file.Close())
-				time.Sleep(time.Millisecond)
-			}
-		}
-		read(2)
+		lookUp(t, s, tables, 1000, 2)
 		expect("at first", tables, 0, 0)
 		must(t, s.Advise(l.shared(0.75, 0, 0.25)))
-		read(5)
+		lookUp(t, s, tables, 1000, 5)
 		expect("once split", 15, 0, 5)
 		must(t, s.Advise(l.shared(1)))
 		time.Sleep(time.Minute)
 		expect("idle and called home", tables, 0, 0)
 		expectTables(t, s, tables, 100)
+	})
+}
+
+func TestAStoreThatMostlyWritesMovesNothingBetweenItsBursts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const tables = 20
+		l := newLab(t, 2)
+		o := l.options(1)
+		o.Dirs = l.shared(1)
+		s := openStore(t, o)
+		putTables(t, s, tables, 100)
+		lookUp(t, s, tables, 16, 30)
+		put(t, s, tableName(tables), contents(tables, 32<<20))
+		must(t, s.Remove(filepath.Join(s.Home(), tableName(tables))))
+		must(t, s.Advise(l.shared(0.25, 0.75)))
+		if lookUp(t, s, tables, 16, 8); tableCounts(s)[1] > 0 {
+			t.Errorf("soon after the writes, the disks have %v tables", tableCounts(s))
+		}
+		if lookUp(t, s, tables, 16, 30); tableCounts(s)[1] == 0 {
+			t.Error("no table moved once the writes had ended")
+		}
 	})
 }
 

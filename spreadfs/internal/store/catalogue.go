@@ -36,7 +36,7 @@ type catalogue struct {
 
 	measured         time.Duration // when
 	lookups, seconds float64       // a decaying count, and the time that it covers
-	written, moves   float64       // decaying sums of bytes: all that were written, and those by moves
+	written, churn   float64       // decaying sums of bytes: all that were written, and those but the moves
 	lastMoved        uint64
 	fade             float64 // the decay that the tables' counts are owed for idle ticks
 	sources          map[vfs.DiskWriteCategory]*source

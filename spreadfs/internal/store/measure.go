@@ -49,9 +49,10 @@ func (c *catalogue) sitesLocked() plan.Layout {
 }
 
 // mostlyWritesLocked says whether the store writes more than it looks up. It then replaces its tables
-// so soon that placing the new ones does what moves would.
+// so soon that placing the new ones does what moves would. Its writes come in bursts, and must be
+// remembered from one to the next.
 func (c *catalogue) mostlyWritesLocked() bool {
-	return (c.written-c.moves)/tuning.GaugeMemory.Seconds()/tuning.BytesPerRead > 1+2*ratio(c.lookups, c.seconds)
+	return c.churn/tuning.HeatMemory.Seconds()/tuning.BytesPerRead > 1+2*ratio(c.lookups, c.seconds)
 }
 
 // keepsToShares says whether there are shares, and their disks can take tables and are not crowded.
@@ -87,7 +88,7 @@ func (c *catalogue) measureWritesLocked(disks []*disk.Disk) {
 	for _, d := range disks {
 		moved += d.MovedBytes.Load()
 	}
-	c.moves, c.lastMoved = c.moves+float64(moved-c.lastMoved), moved
+	c.churn, c.lastMoved = c.churn+total-float64(moved-c.lastMoved), moved
 }
 
 // measureLocked turns the counters into recent figures.
@@ -103,7 +104,7 @@ func (c *catalogue) measureLocked(l plan.Layout, elapsed time.Duration) {
 		d.Usual.Store(int64(g.latency() * float64(time.Second)))
 		all += lookups
 	}
-	c.written, c.moves = c.written*keep, c.moves*keep
+	c.written, c.churn = c.written*keep, c.churn*plan.Decay(elapsed, tuning.HeatMemory)
 
 	if keep = plan.Decay(elapsed, tuning.HeatMemory); c.lookups < tuning.EnoughLookups {
 		keep = plan.Decay(elapsed, tuning.SparseMemory)
