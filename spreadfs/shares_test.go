@@ -64,22 +64,28 @@ func TestAStoreFollowsItsSharesOutAndBack(t *testing.T) {
 	})
 }
 
-func TestAStoreThatMostlyWritesMovesNothingBetweenItsBursts(t *testing.T) {
+func TestTablesThatWillSoonBeReplacedDoNotMove(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const tables = 20
+		const tables = 8
 		l := newLab(t, 2)
 		o := l.options(1)
 		o.Dirs = l.shared(1)
 		s := openStore(t, o)
-		putTables(t, s, tables, 100)
-		lookUp(t, s, tables, 16, 30)
-		put(t, s, tableName(tables), contents(tables, 32<<20))
-		must(t, s.Remove(filepath.Join(s.Home(), tableName(tables))))
-		must(t, s.Advise(l.shared(0.25, 0.75)))
-		if lookUp(t, s, tables, 16, 8); tableCounts(s)[1] > 0 {
-			t.Errorf("soon after the writes, the disks have %v tables", tableCounts(s))
+		for range 5 {
+			putTables(t, s, tables, 2*tuning.ChunkSize)
+			lookUp(t, s, tables, 40, 2)
+			must(t, s.Advise(l.shared(0.25, 0.75)))
+			if lookUp(t, s, tables, 40, 1); s.Stats().Moves > 0 {
+				t.Fatal("a table moved between two bursts of writes")
+			}
+			must(t, s.Advise(l.shared(1)))
+			for n := range tables {
+				must(t, s.Remove(filepath.Join(s.Home(), tableName(n))))
+			}
 		}
-		if lookUp(t, s, tables, 16, 30); tableCounts(s)[1] == 0 {
+		putTables(t, s, tables, 2*tuning.ChunkSize)
+		must(t, s.Advise(l.shared(0.25, 0.75)))
+		if lookUp(t, s, tables, 40, 30); s.Stats().Moves == 0 {
 			t.Error("no table moved once the writes had ended")
 		}
 	})

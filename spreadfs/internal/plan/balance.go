@@ -28,8 +28,11 @@ func (l Layout) relieves(a, b int) bool {
 // pays says whether moving a table would shift more IO than it costs: a read, a write and a read back.
 func (l Layout) pays(t Table, from, to int) bool {
 	pass := float64(t.Size) / tuning.BytesPerRead
+	if t.Heat*max(t.Age.Seconds(), l.Turnover) < 3*pass {
+		return false // a compaction will replace it first
+	}
 	if l.Planned || 2*l.Sites[from].Share() < l.Sites[to].Share() {
-		// The first disk sets the job's pace. The other then has time to spare, and compactions are far apart.
+		// The first disk sets the job's pace. The other has time to spare, so only the read counts.
 		return t.Heat*min(max(t.Age, tuning.Payback), tuning.SlowPayback).Seconds() >= pass
 	}
 	return t.Heat*min(t.Age, tuning.Payback).Seconds() >= 3*pass

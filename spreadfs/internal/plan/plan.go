@@ -76,6 +76,8 @@ type Layout struct {
 	Advised bool    // the weights are fresh, and are taken as they are
 	Planned bool    // the weights are shares, which were planned with the whole node in view
 	Seconds float64 // the time over which heat was measured
+	// Turnover is the seconds in which the store writes as much as it holds, and so about a new table's life.
+	Turnover float64
 	// ByteCost turns a site's written bytes into its part of the store's writes, in lookups a second.
 	ByteCost float64
 }

@@ -119,7 +119,7 @@ func (c *catalogue) nextMove() *move {
 	m := &move{table: t, forBalance: t == nil}
 	if m.forBalance {
 		i, best, found := l.Balance(sync.OnceValue(c.candidatesLocked))
-		if !found || c.even || c.mostlyWritesLocked() {
+		if !found || c.even {
 			return nil
 		}
 		m.table, planned = c.hottest[i], best

@@ -17,9 +17,10 @@ import (
 func (c *catalogue) sitesLocked() plan.Layout {
 	disks := c.disks.All()
 	c.measureWritesLocked(disks)
-	l := plan.Layout{Copies: c.copies, Seconds: c.seconds, Planned: c.keepsToShares(tuning.NarrowRoom)}
+	l := plan.Layout{Copies: c.copies, Seconds: c.seconds, Planned: c.keepsToShares(tuning.NarrowRoom), Turnover: c.turnoverLocked()}
 	l.Advised = l.Planned || c.disks.Advised()
-	gathers := l.Planned && !c.mostlyWritesLocked() && c.keepsToShares(tuning.GatherRoom)
+	// A store that soon replaces its tables gathers them by placing the new ones.
+	gathers := l.Planned && l.Turnover > tuning.Payback.Seconds() && c.keepsToShares(tuning.GatherRoom)
 	weighted := slices.ContainsFunc(disks, func(d *disk.Disk) bool { return d.Advice().Weight > 0 })
 	for i, d := range disks {
 		advice, g := d.Advice(), c.gauges[i]
@@ -48,11 +49,14 @@ func (c *catalogue) sitesLocked() plan.Layout {
 	return l
 }
 
-// mostlyWritesLocked says whether the store writes more than it looks up. It then replaces its tables
-// so soon that placing the new ones does what moves would. Its writes come in bursts, and must be
-// remembered from one to the next.
-func (c *catalogue) mostlyWritesLocked() bool {
-	return c.churn/tuning.HeatMemory.Seconds()/tuning.BytesPerRead > 1+2*ratio(c.lookups, c.seconds)
+// turnoverLocked returns the seconds in which the store writes as much as it holds. Its writes come
+// in bursts, so they are remembered for longer than a gauge would.
+func (c *catalogue) turnoverLocked() float64 {
+	var stored float64
+	for _, g := range c.groups {
+		stored += g.size
+	}
+	return stored / max(1, c.churn/tuning.HeatMemory.Seconds())
 }
 
 // keepsToShares says whether there are shares, and their disks can take tables and are not crowded.
