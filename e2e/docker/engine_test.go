@@ -39,6 +39,8 @@ type engine struct {
 	root string // of Debian's unpacked packages
 	env  []string
 	pid  int
+	// patience bounds each command.
+	patience time.Duration
 }
 
 func engineRoot(t *testing.T) string {
@@ -53,7 +55,7 @@ func engineRoot(t *testing.T) string {
 
 func startEngine(t *testing.T, rigRoot string) *engine {
 	t.Helper()
-	e := &engine{t: t, root: engineRoot(t)}
+	e := &engine{t: t, root: engineRoot(t), patience: 6 * time.Minute}
 	dir := t.TempDir()
 	// None of the user's variables, which could name another engine or fill in the compose file.
 	e.env = []string{
@@ -89,7 +91,7 @@ func removeCgroups(name string) bool {
 }
 
 func (e *engine) command(program string, args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(e.t.Context(), 6*time.Minute)
+	ctx, cancel := context.WithTimeout(e.t.Context(), e.patience)
 	e.t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Env = e.env
