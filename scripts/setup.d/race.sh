@@ -1,0 +1,2 @@
+# The race detector needs cgo.
+command -v gcc >/dev/null || debian gcc libc6-dev
