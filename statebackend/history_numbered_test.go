@@ -22,8 +22,14 @@ func ttlIf(expires bool) []sb.Option {
 	return nil
 }
 
-func windowsOf(s *sb.Store, expires bool) *sb.Value[sb.Pair[string, time.Time], []byte] {
-	return must(sb.NewValue(s, fmt.Sprint("window", expires), sb.Pairs(sb.String(), sb.Time()), sb.Bytes(), ttlIf(expires)...))
+// blob shares its memory with its encoding, as a library's sketch may.
+type blob []byte
+
+func (b blob) MarshalBinary() ([]byte, error)     { return b, nil }
+func (b *blob) UnmarshalBinary(data []byte) error { *b = data; return nil }
+
+func windowsOf(s *sb.Store, expires bool) *sb.Value[sb.Pair[string, time.Time], blob] {
+	return must(sb.NewValue(s, fmt.Sprint("window", expires), sb.Pairs(sb.String(), sb.Time()), sb.Binary[blob](), ttlIf(expires)...))
 }
 
 func ranksOf(s *sb.Store, expires bool) *sb.Map[string, int, []byte] {
@@ -95,7 +101,10 @@ func (h *history) change(c cell) {
 	if s, n := h.storeOf(c.key), c.number(); c.kind == "window" {
 		state, key := windowsOf(s, c.expires), sb.PairOf(c.key, h.timeOf(n))
 		get, remove = func() ([]byte, bool, error) { return state.Get(key) }, func() error { return state.Clear(key) }
-		set, modify = func(v []byte) error { return state.Set(key, v) }, func(f func(*[]byte) error) error { return state.Modify(key, f) }
+		set = func(v []byte) error { return state.Set(key, v) }
+		modify = func(f func(*[]byte) error) error {
+			return state.Modify(key, func(v *blob) error { return f((*[]byte)(v)) })
+		}
 		state.Prefetch(sb.PairOf(c.key, h.timeOf(h.number()%3)))
 	} else {
 		state := ranksOf(s, c.expires)
