@@ -150,7 +150,7 @@ func scenarios() []scenario {
 		placements: []bench.Placement{roundRobin, spread},
 		adjust: func(t *trial) {
 			t.StoreSize, t.TableSize = 10*t.StoreSize, 4<<20
-			t.Warmup, t.Duration = 10*time.Second, 40*time.Second // long enough for flushes and compactions
+			t.Warmup, t.Duration = 10*time.Second, time.Minute // long enough for flushes and compactions
 		},
 		figures: func(r results) []figure { return skewFigures(r, allWell) },
 	}, {
