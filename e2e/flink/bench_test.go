@@ -215,7 +215,7 @@ func BenchmarkCloud(b *testing.B) {
 // BenchmarkCached has a state that fits in memory, and counts the TaskManagers' CPU time. On a shared host even
 // that swings by a fifth from one run to the next. So both sides run at once, in two clusters that they then swap.
 func BenchmarkCached(b *testing.B) {
-	const events = 300_000
+	const events = 1_000_000 // with fewer, the compiler takes much of the time
 	options := config{
 		"env.java.opts.all": "-XX:+UseParallelGC" + openModules, "taskmanager.memory.segment-size": "32kb",
 		"taskmanager.memory.managed.size": "1g",

@@ -16,7 +16,10 @@ func TestRigWorksUnderCgroupV2(t *testing.T) {
 	if err := guest.Check(spec.Kit); err != nil {
 		testenv.Missing(t, "a QEMU guest ("+err.Error()+")")
 	}
-	spec.Programs = map[string]string{"rig.test": filepath.Join(t.TempDir(), "rig.test"), "fsfreeze": testenv.Program(t, "fsfreeze"), "umount": testenv.Program(t, "umount")}
+	spec.Programs = map[string]string{"rig.test": filepath.Join(t.TempDir(), "rig.test")}
+	for _, name := range []string{"fsfreeze", "umount", "rm"} { // BusyBox's lack options that the rig uses
+		spec.Programs[name] = testenv.Program(t, name)
+	}
 	build := exec.CommandContext(t.Context(), "go", "test", "-c", "-o", spec.Programs["rig.test"], "./internal/testutil/rig")
 	build.Dir = testenv.ModuleRoot()
 	if out, err := build.CombinedOutput(); err != nil {
@@ -30,8 +33,8 @@ func TestRigWorksUnderCgroupV2(t *testing.T) {
 	m.sh(t, "mount -t cgroup2 cgroup2 /sys/fs/cgroup; mkdir -p /sys/fs/cgroup/user.slice/session")
 	const enter = "echo $$ >/sys/fs/cgroup/user.slice/session/cgroup.procs; "
 	contains(t, m.sh(t, enter+"rig.test -test.v -test.run Limit"), "SKIP", "IOAccounting=yes")
-	out := m.sh(t, enter+"echo +io >/sys/fs/cgroup/cgroup.subtree_control; TEST_STRICT=1 rig.test -test.v -test.run 'Limit|CloseLeavesNothing'")
-	if strings.Count(out, "--- PASS") < 2 {
+	out := m.sh(t, enter+"echo +io >/sys/fs/cgroup/cgroup.subtree_control; TEST_STRICT=1 rig.test -test.v -test.run 'Limit|LeavesNothing'")
+	if strings.Count(out, "--- PASS") < 3 {
 		t.Error(out)
 	}
 }
