@@ -80,7 +80,8 @@ type keyCoder[K comparable] struct {
 	id           uint16
 	codec        Codec[K]
 	key, scratch []byte
-	group        int // of the latest key
+	group        int    // of the latest key
+	encoded      uint64 // counts the keys, so a caller can tell that its record is still good
 }
 
 // fork returns a coder for another goroutine.
@@ -90,6 +91,7 @@ func (c *keyCoder[K]) fork() *keyCoder[K] {
 
 // encode returns the record key, which is good until the next call.
 func (c *keyCoder[K]) encode(key K) (_ []byte, err error) {
+	c.encoded++
 	c.scratch, err = c.codec.Append(c.scratch[:0], key)
 	routed := c.scratch
 	if c.codec.route != nil && err == nil {

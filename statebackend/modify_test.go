@@ -109,6 +109,24 @@ func TestAChangeMayPanicOrUseTheStore(t *testing.T) {
 	}
 }
 
+func TestAnUpdateMayUseTheStore(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, config sb.Config) {
+		s := open(t, config)
+		v := must(sb.NewValue(s, "numbers", sb.Int(), sb.Int()))
+		addOneAfter := func(use func() error) error {
+			return v.Update(0, func(n int) int { check(use()); return n + 1 })
+		}
+		check(v.Set(0, 0))
+		check(addOneAfter(func() error { return v.Set(1, 10) }))
+		check(addOneAfter(func() error { v.Prefetch(2); return nil }))
+		check(addOneAfter(func() error { return v.Clear(0) }))
+		check(addOneAfter(func() error { return v.Modify(0, func(n *int) error { *n = 100; return nil }) }))
+		equal(t, collect(t, v.All()), map[int]int{0: 4, 1: 10})
+		v = must(sb.NewValue(s, "doomed", sb.Int(), sb.Int()))
+		refused(t, addOneAfter(func() error { return s.Drop("doomed") }), sb.ErrDropped)
+	})
+}
+
 func TestHotValuesStayWithinTheBudget(t *testing.T) {
 	onEachEngine(t, func(t *testing.T, config sb.Config) {
 		config.Budget = sb.NewBudget(8 << 20)

@@ -52,16 +52,16 @@ func (st *state) readable() error {
 	return st.store.readable()
 }
 
-// writable is small enough to be inlined into every write.
-func (st *state) writable() error {
-	if s := st.store; st.dropped || s.closed || s.lost != nil || s.config.ReadOnly {
-		return st.whyNotWritable()
-	}
-	return nil
+// isPlainlyWritable is the usual case of writable, and is small enough to be inlined.
+func (st *state) isPlainlyWritable() bool {
+	return !st.dropped && !st.store.closed && st.store.lost == nil && !st.store.config.ReadOnly
 }
 
-func (st *state) whyNotWritable() error {
-	if st.dropped {
+func (st *state) writable() error {
+	switch {
+	case st.isPlainlyWritable():
+		return nil
+	case st.dropped:
 		return ErrDropped
 	}
 	return st.store.writable()

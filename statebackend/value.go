@@ -15,6 +15,8 @@ type Value[K comparable, V any] struct {
 	modify    modifier[K, none, V]
 	// direct is the table if it is on the heap and a value can be overwritten with no more ado.
 	direct *heapValues[K, V]
+	// records is the same for a table on an engine.
+	records *kvValues[K, V]
 }
 
 // valueTable is a value state on one engine.
@@ -39,8 +41,11 @@ func NewValue[K comparable, V any](s *Store, name string, keys Codec[K], values 
 		}
 		table, _ := newValueTable(st, coder, values, copies, v.guard)
 		v.table, v.modify = table, table.modify
-		if copies.clone == nil && copies.size == nil && v.guard == nil {
-			v.direct, _ = table.table.(*heapValues[K, V])
+		if v.guard == nil {
+			v.records, _ = table.table.(*kvValues[K, V])
+			if copies.clone == nil && copies.size == nil {
+				v.direct, _ = table.table.(*heapValues[K, V])
+			}
 		}
 		return v
 	})
@@ -101,7 +106,7 @@ func (v *Value[K, V]) Set(key K, value V) error {
 
 // Update sets the key to what change makes of its value, or of the zero value if it has none.
 func (v *Value[K, V]) Update(key K, change func(V) V) error {
-	if t := v.direct; t != nil && v.state.writable() == nil {
+	if t := v.direct; t != nil && (v.state.isPlainlyWritable() || v.state.writable() == nil) {
 		if stored := t.table.Modify(t.clock, v.canonical.of(key)); stored != nil {
 			before := t.clock.Changes()
 			value := change(*stored)
@@ -112,11 +117,31 @@ func (v *Value[K, V]) Update(key K, change func(V) V) error {
 			return nil
 		}
 	}
+	if v.records != nil && v.state.writable() == nil {
+		return v.updateRecord(v.records, key, change)
+	}
 	value, _, err := v.Get(key)
 	if err != nil {
 		return err
 	}
 	return v.Set(key, change(value))
+}
+
+// updateRecord encodes the key once, for both the read and the write.
+func (v *Value[K, V]) updateRecord(t *kvValues[K, V], key K, change func(V) V) error {
+	var value V
+	record, err := t.keys.encodeChecked(v.canonical.of(key))
+	if err == nil {
+		value, _, err = t.read(record)
+	}
+	if err != nil {
+		return inState(v.state.Name, err)
+	}
+	before := t.keys.encoded
+	if value = change(value); t.keys.encoded != before || v.state.writable() != nil { // change itself used the state
+		return v.Set(key, value)
+	}
+	return inState(v.state.Name, t.write(record, value))
 }
 
 // Modify has change work on the key's value in place, or on the zero value if it has none. While the key
@@ -130,7 +155,7 @@ func (v *Value[K, V]) Modify(key K, change func(*V) error) error {
 	if err := v.state.writable(); err != nil {
 		return inState(v.state.Name, err)
 	}
-	v.direct = nil // it would pass by the hot values
+	v.direct, v.records = nil, nil // they would pass by the hot values
 	return inState(v.state.Name, v.modify(v.canonical.of(key), none{}, change))
 }
 

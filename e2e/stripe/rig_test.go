@@ -17,7 +17,7 @@ func TestRigWorksUnderCgroupV2(t *testing.T) {
 		testenv.Missing(t, "a QEMU guest ("+err.Error()+")")
 	}
 	spec.Programs = map[string]string{"rig.test": filepath.Join(t.TempDir(), "rig.test")}
-	for _, name := range []string{"fsfreeze", "umount", "rm"} { // BusyBox's lack options that the rig uses
+	for _, name := range []string{"sh", "fsfreeze", "umount", "rm"} { // BusyBox's lack options that the rig uses
 		spec.Programs[name] = testenv.Program(t, name)
 	}
 	build := exec.CommandContext(t.Context(), "go", "test", "-c", "-o", spec.Programs["rig.test"], "./internal/testutil/rig")
