@@ -53,6 +53,9 @@ func (c *Counter) explain(err error, path string) error {
 		err = fmt.Errorf("authentication of the server failed: %w", err)
 	case alert != nil && alert.Op == remoteAlert && strings.Contains(alert.Err.Error(), "certificate"):
 		err = fmt.Errorf("authentication failed: the server wants a client certificate for TLS that it trusts: %w", err)
+	case alert != nil && alert.Op == remoteAlert && strings.Contains(alert.Err.Error(), "handshake failure"):
+		// It is all that later Java releases say when a client has no certificate.
+		err = fmt.Errorf("the server turned TLS down; it wants a client certificate, or shares no cipher with this client: %w", err)
 	default:
 		return err
 	}
