@@ -171,7 +171,6 @@ func TestDrainDoesNotWaitForEverForAHolderThatSendsNoReports(t *testing.T) {
 	})
 }
 
-// After the crash, the owner comes back with one of the disks away, and writes if it is let in.
 // crashAt has the daemon, from its next start and once it is armed, fail every step after so many.
 func (n *node) crashAt(at int64, after string) (steps *atomic.Int64, armed *atomic.Bool) {
 	n.t.Cleanup(func() {
@@ -189,6 +188,7 @@ func (n *node) crashAt(at int64, after string) (steps *atomic.Int64, armed *atom
 	return steps, armed
 }
 
+// After the crash, the owner comes back with one of the disks away, and writes if it is let in.
 func TestMoveSurvivesACrashAtEveryStep(t *testing.T) {
 	for _, after := range []string{"", "a", "b", "no journal"} {
 		for crashAt, crashed := int64(0), true; crashed; crashAt++ {

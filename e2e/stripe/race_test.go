@@ -23,7 +23,7 @@ const (
 	// With a write limit as low as the read limit, filling the stores would take minutes a run.
 	writesPerRead = 5
 	// The race of writes. Its flags win over those of the reads.
-	writesBandwidth = 512 << 10 // at twice that, the guest's CPU is the bound
+	writesBandwidth = 512 << 10
 	writesFlags     = "--keys zipf --read-percent 0 --value-size 2KiB --store-size 4MiB --table-size 512KiB --warmup 15s --duration 30s"
 	raceDrives      = 4 // with a file system each; as many again make the stripe
 	separate        = "--dir /mnt/vde --dir /mnt/vdf --dir /mnt/vdg --dir /mnt/vdh"
