@@ -138,6 +138,26 @@ func TestRestorableLeaseIsReclaimedWithoutTheJournal(t *testing.T) {
 	})
 }
 
+func TestRecordWaitsForAFirstHeartbeatOnlyWhileTheLeaseIsActive(t *testing.T) {
+	onNode(t, "round-robin", "a", func(n *node) {
+		slow, silent := n.grant(Request{Holder: "h", Restorable: true}), n.grant(Request{Slot: 1, Holder: "h", Restorable: true})
+		n.write(silent.Path)
+		record, long := filepath.Join(slow.Path, "..", "lease.json"), time.Unix(1, 0)
+		n.must(os.Chtimes(record, long, long))
+		n.pass(testTTL / 2)
+		n.use(slow)
+		n.pass(testTTL)
+		if info, err := os.Stat(record); err != nil || !info.ModTime().Equal(long) {
+			t.Errorf("a late first heartbeat had the record written again (%v)", err)
+		}
+
+		n.loseDataDirectory()
+		n.start()
+		n.pass(testTTL + 2*testGrace)
+		n.wantData(silent.Path, true)
+	})
+}
+
 func TestHolderCanChangeItsWordInAHeartbeat(t *testing.T) {
 	for _, restorable := range []bool{true, false} {
 		for _, loseJournal := range []bool{true, false} {

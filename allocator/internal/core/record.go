@@ -133,6 +133,16 @@ func (t *terms) summary(stale bool) summary {
 	return summary{stale, t.Disposable(), cmp.Or(t.HomeAnnex, t.home()), t.MovedFrom, strings.Join(t.Annexes, " ")}
 }
 
+// misrecorded reports whether the records beside the data are out of date. Those of a new holder assume
+// its first heartbeat, and are given time to come true.
+func (l *lease) misrecorded(now time.Time) bool {
+	want := l.summary(l.state == Stale)
+	if l.written.disposable && l.Restorable && l.state == Active && now.Sub(l.taken) < newFor {
+		want.disposable = true
+	}
+	return l.written != want
+}
+
 func (l *lease) journalRecord() Record {
 	stale := l.state == Stale
 	return Record{diskdir.Format{Version: diskdir.Version}, l.terms, l.state == Kept, stale, l.endReason, l.written != l.summary(stale)}

@@ -67,7 +67,7 @@ func (n *Node) Tick(now time.Time, elapsed time.Duration) (chores []Chore) {
 		if l.inChore || n.chores >= maxChores || now.Sub(l.choreEnded) < l.backoff {
 			continue
 		}
-		if kind := n.choreFor(l, healthy); kind == Settle || (kind != noChore && n.Disks.anyPresent(l.Disks)) {
+		if kind := n.choreFor(l, healthy, now); kind == Settle || (kind != noChore && n.Disks.anyPresent(l.Disks)) {
 			n.moving = n.moving || kind == Move
 			l.inChore, n.chores, chores = true, n.chores+1, append(chores, Chore{kind, l.ID, l})
 		}
@@ -76,7 +76,7 @@ func (n *Node) Tick(now time.Time, elapsed time.Duration) (chores []Chore) {
 	return chores
 }
 
-func (n *Node) choreFor(l *lease, healthy []device) ChoreKind {
+func (n *Node) choreFor(l *lease, healthy []device, now time.Time) ChoreKind {
 	switch {
 	case l.litter() != "" && n.Disks.byID[l.litter()].present():
 		return Settle
@@ -89,7 +89,7 @@ func (n *Node) choreFor(l *lease, healthy []device) ChoreKind {
 		return Move
 	// Without the journal, a lease is rebuilt from the record beside its directories. That record must
 	// not offer a stale copy as current, be wrong about whether it may go, or have the owner wait for a retired disk.
-	case l.written != l.summary(l.state == Stale), l.live() && !slices.Equal(n.retired(l), l.Retired):
+	case l.misrecorded(now), l.live() && !slices.Equal(n.retired(l), l.Retired):
 		return Rewrite
 	}
 	return noChore
