@@ -141,6 +141,12 @@ func (a *Allocator) Disks() (disks []Disk) {
 	return disks
 }
 
+// DiskLoads is Disks without Leases, Blame and Drain. Its cost does not grow with the leases.
+func (a *Allocator) DiskLoads() (disks []Disk) {
+	a.state.step(func(node *core.Node, _ time.Time) { disks = node.DiskLoads() })
+	return disks
+}
+
 // DroppedDisks lists the disks that have left the configuration, and that leases still need.
 func (a *Allocator) DroppedDisks() (disks []Disk) {
 	a.state.step(func(node *core.Node, _ time.Time) { disks = node.DroppedDisks() })

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/allocd/allocd/allocator/internal/core"
@@ -176,6 +177,25 @@ func TestJumpOfTheClockDeletesNothing(t *testing.T) {
 		}
 		n.pass(time.Second)
 		n.wantData(lease.Path, true)
+	})
+}
+
+func TestGraceKeepsTimeOnACrowdedNodeThatSweepsSeldom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const crowd, sweep, grace = 1100, 1500 * time.Millisecond, time.Minute
+		n := newNode(t, t.TempDir(), "round-robin", "a")
+		n.config.MaxLeases, n.config.LeaseTTL, n.config.Grace = 2*crowd, time.Hour, grace
+		n.start()
+		for slot := range crowd {
+			n.grant(Request{Slot: slot})
+		}
+		lease := n.grant(Request{Slot: crowd, Holder: "h", Restorable: true})
+		n.use(lease).Close()
+		n.must(n.Release(lease.ID, nil, true))
+		n.pass(grace - sweep)
+		n.wantData(lease.Path, true)
+		n.pass(3 * sweep)
+		n.wantData(lease.Path, false)
 	})
 }
 

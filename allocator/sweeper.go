@@ -18,8 +18,6 @@ import (
 const (
 	// minSweepGap keeps a storm of releases from turning into a storm of sweeps.
 	minSweepGap = 20 * time.Millisecond
-	// A node with manyLeases sweeps at every other tick, since a sweep visits them all.
-	manyLeases = 2000
 	// surveyTimeout is long, since a tree may be large. Passing it says nothing of the disk's health.
 	surveyTimeout = time.Minute
 )
@@ -40,25 +38,27 @@ func (s *sweeper) run(ctx context.Context) {
 	s.chores.Go(func() { s.search(ctx) })
 	ticker := time.NewTicker(core.TickEvery)
 	defer ticker.Stop()
+	var waited time.Duration
 	for last := time.Now(); ; {
 		ticked := false
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			ticked = true
+			ticked, waited = true, waited+core.TickEvery
 			s.measure()
 		case <-s.sweepNow:
 			time.Sleep(minSweepGap)
 		}
 		s.state.step(func(node *core.Node, now time.Time) {
-			if ticked && node.Size() >= manyLeases && now.Sub(last) < core.TickEvery*3/2 {
+			if ticked && waited < node.TickInterval() {
 				return
 			}
 			for _, chore := range node.Tick(now, now.Sub(last)) {
 				s.chores.Go(func() { s.do(ctx, chore) })
 			}
 			if last = now; ticked {
+				waited = 0
 				if surveys := node.ToSurvey(now); len(surveys) > 0 {
 					s.chores.Go(func() { s.survey(ctx, surveys) })
 				}

@@ -43,7 +43,7 @@ func (h *history) record(ctx context.Context, source *allocator.Allocator) {
 		case <-ctx.Done():
 			return
 		case now := <-ticker.C:
-			h.add(now, source.Disks())
+			h.add(now, source.DiskLoads())
 		}
 	}
 }

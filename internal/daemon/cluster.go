@@ -18,8 +18,9 @@ import (
 	"github.com/allocd/allocd/zkcounter"
 )
 
-// announceInterval bounds how often a busy node writes its record to ZooKeeper.
-const announceInterval = 2 * time.Second
+// announceInterval bounds how often a busy node writes its record to ZooKeeper. Making the record takes
+// a look at every lease, so a crowded node waits announceGap for each.
+const announceInterval, announceGap = 2 * time.Second, 2 * time.Millisecond
 
 // credentialsInterval is how often ZooKeeper's files are looked at. Unlike a request, a session would never ask.
 const credentialsInterval = time.Second
@@ -106,13 +107,11 @@ func zooKeeperTLS(c config.ZooKeeper) (*tls.Config, error) {
 // announce keeps this node's record in ZooKeeper current, until ctx ends.
 func announce(ctx context.Context, cluster *zkcounter.Counter, api httpapi.Config, addrs []string) {
 	addr := announcedAddr(api.Node, addrs)
-	ticker := time.NewTicker(announceInterval)
-	defer ticker.Stop()
 	for {
 		node := zkcounter.Node{Name: api.Node, Addr: addr, Version: api.Version, Policy: api.Policy}
 		finding := api.Allocator.Verdict()[0]
 		node.Verdict, node.Tone = fmt.Sprintf("%.200s", finding.Title), string(finding.Tone)
-		for _, disk := range api.Allocator.Disks() {
+		for _, disk := range api.Allocator.DiskLoads() {
 			if node.Disks++; disk.State == allocator.Healthy {
 				node.UsableDisks++
 			}
@@ -124,7 +123,7 @@ func announce(ctx context.Context, cluster *zkcounter.Counter, api httpapi.Confi
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-time.After(max(announceInterval, time.Duration(node.Leases)*announceGap)):
 		}
 	}
 }

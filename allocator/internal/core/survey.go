@@ -48,9 +48,10 @@ func (n *Node) ToSurvey(now time.Time) (surveys []Survey) {
 		return nil
 	}
 	for _, l := range n.leases.byID {
-		// An active lease's first look can wait, so that a burst of grants has the disks to itself.
+		// An active lease's first look can wait, so that a burst of grants has the disks to itself. After a
+		// large burst the first looks are as far apart as later ones.
 		if l.survey.next.IsZero() && l.state == Active {
-			l.survey.next = now.Add(n.surveyInterval() / 4)
+			l.survey.next = now.Add(n.surveyInterval() - surveyEvery*3/4)
 		}
 		if (l.state == Active || l.waiting()) && !now.Before(l.survey.next) && len(surveys) < maxSurveys {
 			l.survey.next = now.Add(n.surveyInterval())

@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// TickEvery is how often Tick should be called.
-	TickEvery = 500 * time.Millisecond
+	// TickEvery is the shortest TickInterval, and tickGap what each lease adds to it on a crowded node.
+	TickEvery, tickGap = 500 * time.Millisecond, time.Millisecond
 	// maxChores bounds the work on disks that runs in the background at once.
 	maxChores = 32
 	// A chore that fails is tried again after minBackoff, and then ever more slowly.
@@ -41,10 +41,15 @@ type Chore struct {
 	lease   *lease
 }
 
+// TickInterval is how often Tick should be called. A tick visits every lease, so a crowded node has fewer.
+func (n *Node) TickInterval() time.Duration {
+	return max(TickEvery, time.Duration(n.Size())*tickGap)
+}
+
 // Tick ages the leases and returns the chores that are due. Grace is counted tick by tick, not read
 // off a clock, so neither a jump of the clock nor a spell in which the daemon stood still uses it up.
 func (n *Node) Tick(now time.Time, elapsed time.Duration) (chores []Chore) {
-	elapsed = min(max(elapsed, 0), 2*TickEvery)
+	elapsed = min(max(elapsed, 0), 2*n.TickInterval())
 	healthy := n.Disks.devices(nil)
 	for _, l := range n.leases.byID {
 		switch {
@@ -72,7 +77,7 @@ func (n *Node) Tick(now time.Time, elapsed time.Duration) (chores []Chore) {
 			l.inChore, n.chores, chores = true, n.chores+1, append(chores, Chore{kind, l.ID, l})
 		}
 	}
-	n.planShares(elapsed)
+	n.planShares(min(elapsed, 2*TickEvery)) // no one reading of the disks may count for longer
 	return chores
 }
 

@@ -181,12 +181,21 @@ func (d *disk) paths(folder string) (dir, lock string) {
 	return diskdir.StatePath(d.Path, folder), diskdir.LockPath(d.Path, folder)
 }
 
+// DiskLoads is ListDisks without what takes a look at every lease: their counts, the blame and the drain.
+func (n *Node) DiskLoads() []Disk {
+	views := make([]Disk, len(n.Disks.mounts))
+	for i, m := range n.Disks.mounts {
+		views[i] = m.view()
+	}
+	return views
+}
+
 // ListDisks lists the configured disks, in their order.
 func (n *Node) ListDisks() []Disk {
-	views, blames := make([]Disk, len(n.Disks.mounts)), n.blames()
+	views, blames := n.DiskLoads(), n.blames()
 	byID := map[string]*Disk{}
 	for i, m := range n.Disks.mounts {
-		if views[i] = m.view(); views[i].Load != nil {
+		if views[i].Load != nil {
 			views[i].Blame = blames[m.device]
 		}
 		if byID[m.disk.ID] = &views[i]; m.disk.Draining {
