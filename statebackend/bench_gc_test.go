@@ -62,6 +62,9 @@ func arriveAtHeap(b *testing.B, collect, snapshot bool) {
 		})
 	}
 	runtime.ReadMemStats(&after)
+	if snapshot {
+		must(pending.Wait(b.Context()))
+	}
 	equal(b, s.Stats().FailedCheckpoints, 0)
 	reportLatencies(b, latencies)
 	b.ReportMetric(float64(after.NumGC-before.NumGC), "collections")
