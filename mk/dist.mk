@@ -7,5 +7,5 @@ dist:
 
 # The tests that compile everything anew: the Dockerfile, arm64 under an emulator, and an install from git. It needs root.
 test-dist:
-	TOOLS=$(TOOLS) scripts/setup arm64 flink compose
+	TOOLS=$(TOOLS) scripts/setup slow/arm64 flink compose
 	TEST_STRICT=1 go test -C e2e -tags slow -count 1 -timeout 40m -run 'Dockerfile|Arm64|FromGit' ./docker ./packages
