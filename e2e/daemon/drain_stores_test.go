@@ -88,8 +88,7 @@ func (r *rowStore) wantAllRows(t *testing.T) {
 	}
 }
 
-func TestRunningStoresLetGoOfTheirHomesDisk(t *testing.T) {
-	t.Parallel()
+func startOnFourDisks(t *testing.T) (*rig.Rig, *node, *client.Client) {
 	disks := rigtest.New(t, 4, rig.Spec{Size: 64 << 20})
 	n := startNode(t, disks.Paths(), "--probe-interval", probeInterval.String())
 	for i := range disks.Disks {
@@ -98,6 +97,12 @@ func TestRunningStoresLetGoOfTheirHomesDisk(t *testing.T) {
 	daemon, err := client.New(client.Config{Addr: n.Addr})
 	must(t, err)
 	t.Cleanup(daemon.Close)
+	return disks, n, daemon
+}
+
+func TestRunningStoresLetGoOfTheirHomesDisk(t *testing.T) {
+	t.Parallel()
+	disks, n, daemon := startOnFourDisks(t)
 	stores := []*rowStore{
 		{operator: "spread", placement: client.Spread},
 		{operator: "mirror", placement: client.Mirror},
@@ -158,7 +163,7 @@ func TestRunningStoresLetGoOfTheirHomesDisk(t *testing.T) {
 	if restored := stores[2].store.Restored(); restored.ReusedBytes == 0 {
 		t.Errorf("the store was fetched anew: %+v", restored)
 	}
-	_, err = os.Stat(filepath.Join(stores[2].lease.Path(), "checkpoints.json"))
+	_, err := os.Stat(filepath.Join(stores[2].lease.Path(), "checkpoints.json"))
 	must(t, err)
 	for _, disk := range pulled {
 		if files, err := os.ReadDir(disk.Path); err != nil || len(files) > 0 {
@@ -169,14 +174,7 @@ func TestRunningStoresLetGoOfTheirHomesDisk(t *testing.T) {
 
 func TestDrainMovesStoresThatNobodyUses(t *testing.T) {
 	t.Parallel()
-	disks := rigtest.New(t, 4, rig.Spec{Size: 64 << 20})
-	n := startNode(t, disks.Paths(), "--probe-interval", probeInterval.String())
-	for i := range disks.Disks {
-		n.awaitState(i, allocator.Healthy)
-	}
-	daemon, err := client.New(client.Config{Addr: n.Addr})
-	must(t, err)
-	t.Cleanup(daemon.Close)
+	disks, n, daemon := startOnFourDisks(t)
 	stores := []*rowStore{
 		{operator: "spread", placement: client.Spread},
 		{operator: "mirror", placement: client.Mirror},

@@ -17,10 +17,7 @@ func TestDockerfileBuildsTheImage(t *testing.T) {
 	e := startEngine(t, "/no-rig")
 	javac, err := filepath.EvalSymlinks(testenv.Program(t, "javac"))
 	must(t, err)
-	flink := filepath.Join(testenv.ToolsDir(), "flink-2.2.0/pyflink")
-	if _, err := os.Stat(flink); err != nil {
-		testenv.Missing(t, "Flink 2.2.0")
-	}
+	flink := testenv.Flink(t, testenv.NewestFlink)
 	dir := t.TempDir()
 	bases := exec.CommandContext(t.Context(), "bash", "testdata/bases.sh", testenv.ModuleRoot(), dir, e.root, filepath.Dir(filepath.Dir(javac)), flink)
 	commit := strings.TrimSpace(output(t, bases))

@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-const oldest, newest = "1.19.0", "2.2.0"
+const oldest, newest = testenv.OldestFlink, testenv.NewestFlink
 
 // versions lists the releases to test. FLINK_HOME, if it is set, stands in for all.
 func versions() []string {
@@ -47,14 +47,10 @@ func versions() []string {
 	return []string{oldest, newest}
 }
 
-func release(version string) string {
-	return filepath.Join(testenv.ToolsDir(), "flink-"+version, "pyflink")
-}
-
 // install gives every release the same plug-in, which is built against the newest.
 func install(t testing.TB, version string) installation {
 	t.Helper()
-	in := installation{home: cmp.Or(os.Getenv("FLINK_HOME"), release(version))}
+	in := installation{home: cmp.Or(os.Getenv("FLINK_HOME"), testenv.FlinkHome(version))}
 	dist := glob(t, in.home, "lib/flink-dist-*.jar")
 	if len(dist) == 0 {
 		testenv.Missing(t, "Flink "+version+", or another in FLINK_HOME")
@@ -62,7 +58,7 @@ func install(t testing.TB, version string) installation {
 	in.version = strings.TrimSuffix(strings.TrimPrefix(filepath.Base(dist[0]), "flink-dist-"), ".jar")
 	jobs := filepath.Join(build.dir, "jobs-"+in.version)
 	in.plugin, in.testJobs = filepath.Join(build.dir, "allocd-flink.jar"), jobs+".jar"
-	base := release(newest)
+	base := testenv.FlinkHome(newest)
 	if !exists(base) {
 		base = in.home
 	}

@@ -11,8 +11,6 @@ import (
 	"github.com/allocd/allocd/internal/testutil/testenv"
 )
 
-const flinkHome = "flink-1.19.0/pyflink"
-
 // flinkDeployment is what the operator would read of the example.
 type flinkDeployment struct {
 	Config      map[string]string `yaml:"flinkConfiguration"`

@@ -18,8 +18,8 @@ func buildPrograms(t *testing.T) string {
 	for _, command := range [][]string{
 		// Static like the Dockerfile's build, but from the packages that the go command has compiled already.
 		{"go", "build", "-buildvcs=false", "-ldflags=-w -linkmode=external -extldflags=-static", "-o", dir, "./cmd/allocd"},
-		{"make", "flink", "FLINK_BUILD=" + dir, "FLINK_HOME=" + tool(t, "flink-2.2.0/pyflink")},
-		{"make", "flink-test-jobs", "FLINK_BUILD=" + dir, "FLINK_HOME=" + tool(t, flinkHome)},
+		{"make", "flink", "FLINK_BUILD=" + dir, "FLINK_HOME=" + testenv.Flink(t, testenv.NewestFlink)},
+		{"make", "flink-test-jobs", "FLINK_BUILD=" + dir, "FLINK_HOME=" + testenv.Flink(t, testenv.OldestFlink)},
 	} {
 		cmd := exec.CommandContext(t.Context(), testenv.Program(t, command[0]), command[1:]...)
 		cmd.Dir = testenv.ModuleRoot()
@@ -33,7 +33,7 @@ func buildPrograms(t *testing.T) string {
 // loadImages stands in for a registry. allocd's image is laid out as the Dockerfile does it. Flink's borrows
 // the machine's /usr and the tools' folder, which its pods must mount.
 func (c cluster) loadImages(programs string) {
-	c.run(fmt.Sprintf(`programs=%q flink=$TOOLS/%s load="bash $PWD/e2e/kubernetes/testdata/image.sh"
+	c.run(fmt.Sprintf(`programs=%q flink=%q load="bash $PWD/e2e/kubernetes/testdata/image.sh"
 		mkdir /run/images; cd /run/images
 		install -D "$programs/allocd" allocd/usr/local/bin/allocd
 		install -D -m 644 "$programs/allocd-flink.jar" allocd/usr/local/share/allocd/allocd-flink.jar
@@ -54,5 +54,5 @@ func (c cluster) loadImages(programs string) {
 		cp "$programs/test-jobs.jar" flink/opt/flink/usrlib
 		for jar in "$flink"/lib/{flink-dist,log4j}*.jar; do ln -s "/tools${jar#"$TOOLS"}" flink/opt/flink/lib; done
 		chmod -R a+rX flink
-		$load test.invalid/flink:1 $PWD/flink '{"Env": ["PATH=/usr/bin"]}'`, programs, flinkHome, image))
+		$load test.invalid/flink:1 $PWD/flink '{"Env": ["PATH=/usr/bin"]}'`, programs, testenv.FlinkHome(testenv.OldestFlink), image))
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"maps"
 	"os/exec"
-	"path/filepath"
 	"testing"
 
 	"github.com/allocd/allocd/internal/testutil/testenv"
@@ -24,7 +23,7 @@ echo to be or not to be >text
 func TestArm64RunsItsDemo(t *testing.T) {
 	emulator, dist := testenv.Program(t, "qemu-aarch64-static"), t.TempDir()
 	build := exec.CommandContext(t.Context(), testenv.Program(t, "make"), "dist", "ARCHES=arm64", "VERSION="+version, "DIST="+dist,
-		"FLINK_HOME="+filepath.Join(testenv.ToolsDir(), "flink-2.2.0/pyflink"))
+		"FLINK_HOME="+testenv.Flink(t, testenv.NewestFlink))
 	build.Dir = testenv.ModuleRoot()
 	_, err := output(build)
 	must(t, err)

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -27,10 +26,7 @@ func TestBuiltFilesInstallAndRun(t *testing.T) {
 	testenv.Program(t, "rpm")
 	testenv.Program(t, "systemctl")
 	testenv.Program(t, "javac")
-	flink := filepath.Join(testenv.ToolsDir(), "flink-2.2.0/pyflink")
-	if _, err := os.Stat(flink); err != nil {
-		testenv.Missing(t, "Flink 2.2.0")
-	}
+	flink := testenv.Flink(t, testenv.NewestFlink)
 	dist := t.TempDir()
 	// A release is built without cgo and with -trimpath, which would compile everything again.
 	build := exec.CommandContext(t.Context(), testenv.Program(t, "make"), "dist",
