@@ -1,6 +1,6 @@
 .PHONY: bench-state
 
-# See docs/benchmarks/state.md. It takes about five minutes.
+# See docs/benchmarks/state.md. It takes about ten minutes.
 bench-state:
 	go test ./statebackend -run '^$$' -bench 'Update$$|SlidingWindow' -benchtime 3s
 	go test ./statebackend -run '^$$' -bench 'UpdateLatency|HeapAgainstMap|SnapshotPause|IncrementalCheckpoint' -benchtime 1x
