@@ -7,7 +7,10 @@ import (
 )
 
 // The releases of Flink that scripts/setup installs. The plug-in that ships is built against the newest.
-const OldestFlink, NewestFlink = "1.19.0", "2.2.0"
+const (
+	OldestFlink = "1.19.0"
+	NewestFlink = "2.2.0"
+)
 
 // FlinkHome is where scripts/setup installs a release of Flink.
 func FlinkHome(version string) string {
