@@ -76,6 +76,18 @@ func TestALostLeaseStopsWritesAndItsNextHolderReusesTheFiles(t *testing.T) {
 	})
 }
 
+func TestAHeapStoreDoesNotBringBackALeasesDirectory(t *testing.T) {
+	t.Parallel()
+	config := sb.Config{Checkpoints: checkpoint.NewDir(t.TempDir())}
+	dir := lease(t, startDaemon(t, t.TempDir()), &config, client.Single).Path()
+	s := open(t, config)
+	check(words(s, "words").Set("k", "v"))
+	save(s, 1)
+	check(os.RemoveAll(dir))
+	save(s, 2)
+	refused(t, errOf(os.Stat(dir)), os.ErrNotExist)
+}
+
 func TestCloseSaysThatALostLeaseCostUnsavedWrites(t *testing.T) {
 	t.Parallel()
 	c, config := startDaemon(t, t.TempDir()), pebbleConfig(t)

@@ -85,6 +85,20 @@ func (l *localFiles) dirs(wanted func(client.Dir) bool) (paths []string) {
 	return paths
 }
 
+// makeFolder never makes a lease's directory. If that is missing, its disk or the lease has gone, and
+// nobody would remove what was written there.
+func (l *localFiles) makeFolder(dir, name string) error {
+	if l.lease == nil {
+		return os.MkdirAll(filepath.Join(dir, name), 0o750)
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return root.MkdirAll(name, 0o750)
+}
+
 var errNoLocalDisk = errors.New("the local disk does not answer")
 
 // tryLocal gives up on a call after localTimeout. While one hangs, it starts no other.
@@ -134,9 +148,7 @@ func (l *localFiles) recall(job, operator string) ledger.Witness {
 func (l *localFiles) remember(w witness) {
 	for _, dir := range l.dirs(staying) {
 		l.try(func() error {
-			if l.lease == nil { // a lease's directory is missing only if its disk is
-				_ = os.MkdirAll(dir, 0o750) // the write will tell
-			}
+			_ = l.makeFolder(dir, ".") // the write will tell
 			path := filepath.Join(dir, witnessFile)
 			data, err := archive.Seal(w)
 			if err = errors.Join(err, os.WriteFile(path+".new", data, 0o640)); err != nil {
@@ -213,7 +225,7 @@ func (l *localFiles) createCopy(id uint64) *localCopy {
 	folder, dir := l.copiesIn()
 	c := &localCopy{files: l, dir: dir, name: l.copyName(id)}
 	file, err := tryLocal(l, func() (*os.File, error) {
-		if err := os.MkdirAll(folder, 0o750); err != nil {
+		if err := l.makeFolder(filepath.Dir(folder), copiesFolder); err != nil {
 			return nil, err
 		}
 		return os.OpenFile(filepath.Join(folder, c.name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
