@@ -17,7 +17,7 @@ import (
 )
 
 // Pebble retries a failed flush or compaction at once and for ever. Here it waits between tries, and
-// the store fails if that many in a row do.
+// the store fails if that many in a row do. With the pauses of spreadfs, that takes about a minute.
 const (
 	retryPause = 100 * time.Millisecond
 	maxRetries = 30

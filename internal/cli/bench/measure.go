@@ -12,8 +12,9 @@ import (
 const (
 	// step is the resolution of the time series.
 	step = 250 * time.Millisecond
-	// stallTime is how long the job may go without finishing an event.
-	stallTime = time.Minute
+	// stallTime is how long the job may go without finishing an event. A store on a dead disk tries
+	// again for a minute, and its own error says more.
+	stallTime = 2 * time.Minute
 )
 
 // totals is everything that counts up during a run, at one moment.
