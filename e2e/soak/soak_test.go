@@ -142,9 +142,11 @@ func TestSoak(t *testing.T) {
 	took := time.Since(start)
 
 	if len(r.found()) == 0 {
+		var recovering sync.WaitGroup
 		for _, task := range tasks {
-			task.awaitProgress()
+			recovering.Go(task.awaitProgress)
 		}
+		recovering.Wait()
 	}
 	if len(r.found()) > 0 {
 		for _, task := range tasks {

@@ -31,6 +31,8 @@ type task struct {
 	store     checkpoint.Store
 	process   atomic.Pointer[os.Process]
 	completed atomic.Uint64
+	// checking is set while the task waits for its checkpoint to be restored.
+	checking  atomic.Bool
 	lastWords atomic.Pointer[string]
 	// flips and fills count the faults that have hit its store.
 	flips, fills atomic.Int64
@@ -118,8 +120,10 @@ func (t *task) runOnce(ctx context.Context, stderr io.Writer) error {
 		case err == nil && event == "restored" && id < t.completed.Load():
 			err = fmt.Errorf("it restored checkpoint %d, although %d was complete", id, t.completed.Load())
 		case err == nil && event == "completed":
+			t.checking.Store(true)
 			err = t.restore(id)
 			t.completed.Store(id)
+			t.checking.Store(false)
 			t.checkpoints.Add(1)
 			fmt.Fprintln(stdin, "checked")
 		}
@@ -153,11 +157,14 @@ func (t *task) restore(id uint64) error {
 
 // awaitProgress gives the task time to show that it has recovered.
 func (t *task) awaitProgress() {
-	// Each checkpoint has its own deadline: on a busy machine, checking one takes long.
+	// On a busy machine, checking a checkpoint takes long. That time is not the task's.
+	const patience = 2 * time.Minute
 	for range 3 {
 		last := t.completed.Load()
-		for deadline := time.Now().Add(2 * time.Minute); t.completed.Load() == last; time.Sleep(50 * time.Millisecond) {
-			if time.Now().After(deadline) {
+		for deadline := time.Now().Add(patience); t.completed.Load() == last; time.Sleep(50 * time.Millisecond) {
+			if t.checking.Load() {
+				deadline = time.Now().Add(patience)
+			} else if time.Now().After(deadline) {
 				t.violate("task %s did not recover; it last ended with %s", t.spec.Job, *t.lastWords.Load())
 				return
 			}

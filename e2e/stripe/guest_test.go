@@ -128,7 +128,7 @@ func (m machine) testStripe(t *testing.T) {
 	m.fails(t, "sh /tmp/s.sh", "nothing was changed")
 	m.sh(t, readState)
 
-	must(t, m.Throttle(t.Context(), 2, 20, 0))
+	must(t, m.Throttle(t.Context(), 2, 5, 0)) // so few that even a guest with little CPU can ask for more
 	m.sh(t, `for i in 0 1 2 3 4 5 6 7; do
 		while test ! -e /tmp/stop; do dd if=/dev/s/state of=/dev/null iflag=direct bs=64k count=32 skip=$((i*33)); done >/dev/null 2>&1 &
 	done`)
