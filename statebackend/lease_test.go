@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -86,6 +87,30 @@ func TestAHeapStoreDoesNotBringBackALeasesDirectory(t *testing.T) {
 	check(os.RemoveAll(dir))
 	save(s, 2)
 	refused(t, errOf(os.Stat(dir)), os.ErrNotExist)
+}
+
+func TestARestoreDoesNotBringBackALeasesDirectory(t *testing.T) {
+	t.Parallel()
+	for _, slots := range []int{1, 2} { // a rescale goes through the scratch folder
+		config := pebbleConfig(t)
+		config.Job, config.Operator = "job", "op"
+		s := open(t, config)
+		fillRandom(s, 1000)
+		save(s, 1)
+		check(s.Close())
+
+		dir := lease(t, startDaemon(t, t.TempDir()), &config, client.Single).Path()
+		lose := sync.OnceFunc(func() { check(os.Rename(dir, filepath.Join(t.TempDir(), "gone"))) })
+		config.Slots = slots
+		config.Checkpoints = hookedStore{config.Checkpoints, func(_ context.Context, op, name string) error {
+			if op == "get" && !isBookkeeping(name) && !strings.HasSuffix(name, ".json") { // one of Pebble's files
+				lose()
+			}
+			return nil
+		}}
+		refused(t, errOf(sb.Open(t.Context(), config)), nil, dir)
+		refused(t, errOf(os.Stat(dir)), os.ErrNotExist)
+	}
 }
 
 func TestCloseSaysThatALostLeaseCostUnsavedWrites(t *testing.T) {

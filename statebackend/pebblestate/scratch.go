@@ -31,7 +31,11 @@ func (s *scratch) atHome() *scratch {
 	return s
 }
 
+// Write does not make the store's directory again. If a lease's has gone, nobody would remove the new one.
 func (s *scratch) Write(name string, content io.Reader) error {
+	if _, err := s.fs.Stat(filepath.Dir(s.path)); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	s.files[name] = true
 	s.mu.Unlock()
