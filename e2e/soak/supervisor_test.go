@@ -143,7 +143,9 @@ func (t *task) restore(id uint64) error {
 	defer os.RemoveAll(dir)
 	config := t.spec.config(t.store)
 	config.Dir, config.RestoreID, config.ReadOnly = dir, id, true
-	store, err := statebackend.Open(context.Background(), config)
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
+	defer cancel()
+	store, err := statebackend.Open(ctx, config)
 	if err != nil {
 		return err
 	}
