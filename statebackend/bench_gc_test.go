@@ -30,16 +30,25 @@ func arrive(latencies []time.Duration, handle func()) {
 // BenchmarkArrivalLatency updates 10 million entries while the collector is forced to run twice a
 // second and one snapshot follows another. The other cases show what the machine and each of the two add.
 func BenchmarkArrivalLatency(b *testing.B) {
-	b.Run("no-state", func(b *testing.B) {
-		latencies := make([]time.Duration, arrivalSpan/arrivalGap)
-		for b.Loop() {
-			arrive(latencies, func() {})
-		}
-		reportLatencies(b, latencies)
+	b.Run("no-state", arriveAtNothing)
+	b.Run("no-state-busy", func(b *testing.B) { // a second processor is taken, as by a snapshot
+		go func() {
+			for b.Context().Err() == nil {
+			}
+		}()
+		arriveAtNothing(b)
 	})
 	b.Run("collections", func(b *testing.B) { arriveAtHeap(b, true, false) })
 	b.Run("snapshots", func(b *testing.B) { arriveAtHeap(b, false, true) })
 	b.Run("both", func(b *testing.B) { arriveAtHeap(b, true, true) })
+}
+
+func arriveAtNothing(b *testing.B) {
+	latencies := make([]time.Duration, arrivalSpan/arrivalGap)
+	for b.Loop() {
+		arrive(latencies, func() {})
+	}
+	reportLatencies(b, latencies)
 }
 
 func arriveAtHeap(b *testing.B, collect, snapshot bool) {
